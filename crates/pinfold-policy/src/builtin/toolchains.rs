@@ -1,0 +1,123 @@
+//! Finds the toolchains on `PATH`, and leaves out the credentials that are kept beside them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::is_system;
+use crate::machine::Machine;
+
+/// What an installation keeps beside its `bin`. The folder that holds them is never opened whole.
+const BESIDE_BIN: &str = "lib lib32 lib64 libexec include share pyvenv.cfg conf/security conf/logging.properties \
+    conf/net.properties jmods release boot ssl/cacert.pem ssl/openssl.cnf x86_64-conda-linux-gnu \
+    aarch64-conda-linux-gnu Cellar opt";
+
+/// What a folder on `PATH` needs besides, by how its path ends. The entries start at the folder that holds it.
+const LAYOUTS: &[(&str, &str)] = &[
+    ("shims", "bin libexec versions version plugins pyenv.d rbenv.d installs"),
+    (".local/bin", "lib include pipx/venvs pipx/shared share/pipx share/uv/python share/uv/tools share/mise/installs"),
+    (".asdf/shims", "lib ../.tool-versions"),
+    (".volta/bin", "tools layout.v3 layout.v4"),
+    (".bun/bin", "install/global"),
+    (".ghcup/bin", "ghc"),
+    (".elan/bin", "toolchains settings.toml"),
+    ("condabin", "bin lib"),
+];
+
+/// What a Go installation needs. These names are too common to open beside any other `bin`.
+const GO_ROOT: &str = "src pkg api go.env VERSION";
+
+/// Downloaded packages that a build needs even offline: the program, a variable, and the path under home.
+const CACHES: &[(&str, Option<&str>, &str)] = &[
+    ("cargo", Some("CARGO_HOME"), ".cargo/registry"),
+    ("cargo", Some("CARGO_HOME"), ".cargo/git"),
+    ("go", None, "go/pkg/mod"),
+    ("mvn", None, ".m2/repository"),
+];
+
+/// Variables that name certificates to trust.
+const CERTIFICATES: [&str; 6] =
+    ["SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO"];
+
+/// The parts of the user's toolchains that every process may read.
+#[derive(Clone, Debug, Default)]
+pub struct Toolchains {
+    programs: Vec<PathBuf>,
+    /// Package caches: where each is, and where its toolchain looks for it under a home folder.
+    pub caches: Vec<(PathBuf, PathBuf)>,
+    /// Settings files that hold no credentials, likewise.
+    pub settings: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Toolchains {
+    pub(crate) fn find(machine: &Machine, workspace: &Path) -> Self {
+        let mut found = Self::default();
+        let mut folders: Vec<PathBuf> = machine.path().filter(|folder| !is_system(folder)).collect();
+        folders.sort();
+        folders.dedup();
+        for folder in folders {
+            let Ok(real) = fs::canonicalize(&folder) else { continue };
+            // A folder inside the workspace is the rules' to open, and a sandbox could make it lead anywhere.
+            let shared = |path: &Path| workspace.starts_with(path) || machine.home.as_deref() == Some(path);
+            let in_workspace = folder.starts_with(workspace) && machine.home.as_deref() != Some(workspace);
+            if !is_system(&real) && !shared(&real) && !in_workspace {
+                found.add_installation(&real, &shared);
+            }
+        }
+        let on_path = |program: &str| machine.find_program(program.as_ref()).is_some();
+        if on_path("cargo") {
+            found
+                .programs
+                .extend(machine.folder_or("RUSTUP_HOME", ".rustup").and_then(|home| home.canonicalize().ok()));
+            found.add_cargo_settings(machine);
+        }
+        for (program, variable, under_home) in CACHES {
+            let moved = variable.and_then(|name| Some(machine.folder(name)?.join(Path::new(under_home).file_name()?)));
+            let cache = moved.or_else(|| Some(machine.home.as_ref()?.join(under_home)));
+            let cache = cache.and_then(|cache| cache.canonicalize().ok()).filter(|_| on_path(program));
+            found.caches.extend(cache.map(|cache| (cache, under_home.into())));
+        }
+        let certificates = CERTIFICATES.iter().filter_map(|name| machine.folder(name));
+        found
+            .programs
+            .extend(certificates.filter(|path| !path.starts_with("/etc/ssl/certs")).flat_map(fs::canonicalize));
+        found
+    }
+
+    fn add_installation(&mut self, bin: &Path, shared: &impl Fn(&Path) -> bool) {
+        self.programs.push(bin.to_owned());
+        let Some(root) = bin.parent().filter(|root| !shared(root)) else { return };
+        let mut lists: Vec<&str> =
+            LAYOUTS.iter().filter(|(end, _)| bin.ends_with(end)).map(|(_, list)| *list).collect();
+        if bin.ends_with("bin") && !bin.ends_with(".local/bin") {
+            lists.push(BESIDE_BIN);
+        }
+        if root.join("go.env").is_file() {
+            lists.push(GO_ROOT);
+        }
+        let beside = lists.into_iter().flat_map(str::split_whitespace).map(|name| root.join(name));
+        self.programs.extend(beside.filter(|path| path.exists()).map(|path| crate::path::normalize(&path)));
+        // A virtual environment's interpreter belongs to another installation.
+        let base = root.join("pyvenv.cfg").is_file().then(|| bin.join("python").canonicalize().ok()).flatten();
+        if let Some(base) = base.as_deref().and_then(Path::parent).filter(|base| !is_system(base) && !shared(base)) {
+            if !self.programs.iter().any(|known| known == base) && base.ends_with("bin") {
+                self.add_installation(base, shared);
+            }
+        }
+    }
+
+    /// Cargo's settings name mirrors and linkers, but may also hold a token or a password in a URL.
+    fn add_cargo_settings(&mut self, machine: &Machine) {
+        let Some(home) = machine.folder_or("CARGO_HOME", ".cargo") else { return };
+        let file = home.join("config.toml");
+        let secret =
+            |text: String| ["token", "password", "secret", "@"].iter().any(|word| text.to_lowercase().contains(word));
+        if file.is_file() && !fs::read_to_string(&file).map_or(true, secret) {
+            self.settings.extend(file.canonicalize().ok().map(|file| (file, ".cargo/config.toml".into())));
+        }
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let placed = self.caches.iter().chain(&self.settings).map(|(path, _)| path);
+        self.programs.iter().chain(placed).map(PathBuf::as_path)
+    }
+}

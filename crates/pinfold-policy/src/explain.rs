@@ -1,0 +1,146 @@
+//! Words for a verdict: the effect, the rule with its file and line, and what would be allowed.
+
+use crate::decision::{Decision, RuleRef, Verdict};
+use crate::effect::{Effect, Target};
+use crate::judge::{Finding, Ground, Judge};
+use crate::layer::Layer;
+use crate::path::shorten;
+use crate::rule::{Rule, Standing};
+use crate::text::printable;
+
+/// How many allow rules a denial lists as alternatives.
+const MAX_LISTED: usize = 5;
+/// How much of an effect a reason quotes, in characters.
+const MAX_QUOTED: usize = 300;
+
+impl Judge<'_> {
+    pub(crate) fn explain(&self, finding: &Finding<'_>, effect: Option<&Effect>, effects: &[Effect]) -> Decision {
+        let (reason, rule) = self.reason(finding, effect);
+        let effects = effects.iter().map(|effect| effect.describe(&self.policy.workspace)).collect();
+        Decision { verdict: finding.verdict, reason: printable(&reason).into_owned(), effects, rule }
+    }
+
+    fn reason(&self, finding: &Finding<'_>, effect: Option<&Effect>) -> (String, Option<RuleRef>) {
+        let subject = effect.map_or_else(|| "this call".to_owned(), |effect| self.subject(effect));
+        let outcome = match finding.verdict {
+            Verdict::Allow => "is allowed",
+            Verdict::Ask => "needs approval",
+            Verdict::Deny => "is denied",
+        };
+        let tool = match effect.map(|effect| &effect.target) {
+            Some(Target::Name(name)) => name,
+            _ => self.caller.tool.unwrap_or_default(),
+        };
+        let cited = |rule: RuleRef, reason: &dyn Fn(&RuleRef) -> String| (reason(&rule), Some(rule));
+        match &finding.ground {
+            Ground::Rule(rule) => (format!("{subject} {outcome}{}", self.by_rule(rule, effect)), rule.cite()),
+            Ground::Default(layer) => {
+                let default = layer.default.as_ref().map(|d| d.place.cite(format!("default = \"{}\"", d.value)));
+                let because =
+                    default.as_ref().map_or_else(|| format!("the default of {}", layer.name), RuleRef::to_string);
+                let remedy = effect.filter(|_| finding.verdict != Verdict::Allow).map(|e| self.remedy(e, layer));
+                (
+                    format!("{subject} {outcome} by {because}, as no rule matches it{}", remedy.unwrap_or_default()),
+                    default,
+                )
+            }
+            Ground::UnnamedSocket => {
+                (format!("{subject} {outcome}: an outside Unix socket opens only if `allow` names it"), None)
+            }
+            Ground::Doubt(rule) => {
+                let against = rule.map_or_else(|| "the default".to_owned(), name);
+                let reason =
+                    format!("{subject} {outcome}: the call doesn't show its target, and {against} might forbid it");
+                (reason, rule.and_then(Rule::cite))
+            }
+            Ground::Sandbox => (format!("{subject} {outcome}: the sandbox holds it to the rules"), None),
+            Ground::UnlistedAgent(place) => cited(place.cite("[agents]"), &|table| {
+                let agent = self.caller.agent;
+                format!(
+                    "the agent `{agent}` isn't listed in {table}, so it may do nothing; name one that is with --agent"
+                )
+            }),
+            Ground::UnlistedTool(place) => {
+                cited(place.cite("allow_tools"), &|list| format!("the tool `{tool}` isn't listed in {list}"))
+            }
+            Ground::Misfit(misfit) => cited(misfit.place.cite("schema"), &|schema| {
+                format!("the arguments of `{tool}` don't fit its {schema}: {}", misfit.value)
+            }),
+            Ground::Unmet(require, error) => cited(require.place.cite(&require.value.text), &|condition| {
+                let why = error.as_ref().map(|error| format!(", which can't be evaluated: {error}"));
+                format!("this call of `{tool}` doesn't meet {condition}{}", why.unwrap_or_default())
+            }),
+            Ground::Unconfined(layer) => {
+                let setting = layer.unconfined.as_ref().map(|u| u.place.cite(format!("unconfined = \"{}\"", u.value)));
+                let by = setting.as_ref().map(|setting| format!(" by {setting}")).unwrap_or_default();
+                let reason = format!(
+                    "this call {outcome}{by}: it starts a program that could do anything, outside a sandbox; \
+                     `pinfold run -- COMMAND` puts it in one"
+                );
+                (reason, setting)
+            }
+            Ground::Unopposed => (format!("{subject} {outcome}: no rule speaks against it"), None),
+        }
+    }
+
+    fn subject(&self, effect: &Effect) -> String {
+        let mut subject = effect.describe(&self.policy.workspace);
+        if let Some((cut, _)) = subject.char_indices().nth(MAX_QUOTED) {
+            subject.replace_range(cut.., "…");
+        }
+        match &effect.target {
+            Target::File(path) if path.spelled() != path.as_path() => {
+                format!("{subject} (reached as {})", shorten(path.spelled(), &self.policy.workspace).display())
+            }
+            _ => subject,
+        }
+    }
+
+    fn by_rule(&self, rule: &Rule, effect: Option<&Effect>) -> String {
+        let mut words = match rule.standing {
+            Standing::Baseline => return " as part of the baseline that programs need".to_owned(),
+            Standing::GitFolder => return " as part of git's own folder".to_owned(),
+            Standing::Sealed => return format!(": this is {}, which no rule can open to a guarded call", rule.text),
+            Standing::GitControl => format!(": this is {}, which can run code outside the sandbox", rule.text),
+            Standing::Grant => format!(" by the grant {}", name(rule)),
+            Standing::Own | Standing::Preset => format!(" by {}", name(rule)),
+        };
+        if let Some(when) = &rule.when {
+            let effect = effect.map(|effect| effect.describe(&self.policy.workspace)).unwrap_or_default();
+            words += &match when.evaluate(&self.caller, &effect) {
+                Ok(_) => format!(", as `{}` holds", when.text),
+                Err(error) => format!(", as `{}` can't be evaluated ({error})", when.text),
+            };
+        }
+        if let Some(reason) = &rule.reason {
+            words += &format!(": {reason}");
+        }
+        if !rule.allows() && matches!(rule.standing, Standing::Preset | Standing::GitControl) {
+            words += "; a `grant` can open it to one program or tool";
+        }
+        words
+    }
+
+    /// What is allowed instead, and the rule that would allow this.
+    fn remedy(&self, effect: &Effect, layer: &Layer) -> String {
+        let at = self.policy.layers.iter().position(|known| std::ptr::eq(known, layer)).unwrap_or_default();
+        let allows = self.in_force(effect.capability, at).filter(|rule| rule.allows() && rule.layer.is_some());
+        let mut listed: Vec<&str> = allows.take(MAX_LISTED + 1).map(|rule| rule.text.as_str()).collect();
+        if let Some(last) = listed.get_mut(MAX_LISTED) {
+            *last = "…";
+        }
+        let (rule, note) = match &effect.target {
+            Target::Command(command) => (format!("exec:{}", command.program()), ""),
+            Target::Endpoint(endpoint) if endpoint.host.is_private() => {
+                (effect.describe(&self.policy.workspace), ", since a local address opens only by being named")
+            }
+            _ => (effect.describe(&self.policy.workspace), ""),
+        };
+        let instead = if listed.is_empty() { String::new() } else { format!(". Allowed: {}", listed.join(", ")) };
+        format!("{instead}. To allow it, add \"{rule}\" to `allow`{note}")
+    }
+}
+
+fn name(rule: &Rule) -> String {
+    rule.cite().map_or_else(|| format!("the guard on {}", rule.text), |rule| rule.to_string())
+}

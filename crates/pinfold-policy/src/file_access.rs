@@ -1,0 +1,216 @@
+//! The file rules in the form that an executor needs: what is allowed at each place, and where to look next.
+
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use crate::capability::{Capabilities, Capability};
+use crate::decision::{RuleRef, Verdict};
+use crate::index::{Matches, Position, Prospect};
+use crate::judge::Judge;
+use crate::rule::{Rule, Standing};
+use crate::safety::Standpoint;
+use crate::scope::{Scope, Segment};
+
+bitflags::bitflags! {
+    /// A set of the three file capabilities.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Access: u8 {
+        /// `file.read`
+        const READ = 1;
+        /// `file.write`
+        const WRITE = 2;
+        /// `file.delete`
+        const DELETE = 4;
+        /// Writing and deleting.
+        const CHANGE = 6;
+    }
+}
+
+const EACH: [(Access, Capability); 3] = [
+    (Access::READ, Capability::FileRead),
+    (Access::WRITE, Capability::FileWrite),
+    (Access::DELETE, Capability::FileDelete),
+];
+
+impl Access {
+    pub(crate) fn of(capabilities: Capabilities) -> Self {
+        EACH.iter().filter(|(_, capability)| capabilities.contains(*capability)).map(|(access, _)| *access).collect()
+    }
+}
+
+/// The file rules for one call. Inside a sandbox an `ask` is a deny.
+#[derive(Clone, Debug)]
+pub struct FileAccess {
+    standpoint: Arc<Standpoint>,
+    /// Whether each rule is in force, settled once.
+    in_force: Arc<[bool]>,
+}
+
+/// The file rules at one path.
+#[derive(Clone, Debug)]
+pub struct Cursor<'a> {
+    files: &'a FileAccess,
+    position: Position,
+    /// What is allowed here.
+    pub access: Access,
+    /// What a rule forbids here, as opposed to what no rule allows.
+    pub forbidden: Access,
+}
+
+/// Which entries of a folder may differ from the folder.
+#[derive(Debug)]
+pub enum Beneath<'a> {
+    /// Only these, or what is beneath them.
+    Names(Vec<&'a OsStr>),
+    /// Any, so the folder must be listed.
+    Any,
+}
+
+impl FileAccess {
+    pub(crate) fn new(standpoint: Arc<Standpoint>) -> Self {
+        let judge = standpoint.judge();
+        let on_files = |rule: &Rule| !Access::of(rule.capabilities).is_empty() && judge.holds(rule, None);
+        let in_force = judge.policy.rules.iter().map(on_files).collect();
+        Self { standpoint, in_force }
+    }
+
+    /// The rules at `/`.
+    pub fn root(&self) -> Cursor<'_> {
+        self.cursor(self.standpoint.policy.index.paths.root())
+    }
+
+    /// The rules at an absolute path that holds no symlink.
+    pub fn at(&self, path: &Path) -> Cursor<'_> {
+        self.cursor(self.standpoint.policy.index.paths.walk(path))
+    }
+
+    /// The rules at each folder from `/` down to `path`, and at `path` itself.
+    pub fn along<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = Cursor<'a>> {
+        let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+        std::iter::successors(Some(self.root()), move |cursor| Some(cursor.entry(names.next()?.as_os_str())))
+    }
+
+    /// Guarded files that something outside would obey, so that one which a run creates must be set aside.
+    pub fn obeyed(&self) -> impl Iterator<Item = &PathBuf> {
+        self.standpoint.policy.obeyed.iter().filter(|path| self.at(path).forbidden.contains(Access::WRITE))
+    }
+
+    /// Whether git's folder is open by a `repo` rule where the file rules keep it closed.
+    pub fn opens_git_folder(&self) -> bool {
+        let Some(repository) = &self.standpoint.policy.repository else { return false };
+        let mut without = self.clone();
+        let kept = self.rules().map(|(rule, in_force)| in_force && rule.standing != Standing::GitFolder);
+        without.in_force = kept.collect();
+        without.at(&repository.common).access != self.at(&repository.common).access
+    }
+
+    /// Whether a rule forbids deleting where it doesn't forbid writing.
+    pub fn sets_delete_apart(&self) -> bool {
+        let apart = |rule: &Rule| Access::of(rule.capabilities) & Access::CHANGE == Access::DELETE;
+        self.rules().any(|(rule, in_force)| in_force && !rule.allows() && apart(rule))
+    }
+
+    /// A rule that can't be laid down before the run, and why.
+    pub fn inexpressible(&self) -> Option<(RuleRef, &'static str)> {
+        self.rules().filter(|(_, in_force)| *in_force).find_map(|(rule, _)| {
+            if rule.when.as_ref().is_some_and(|when| when.sees_effect) {
+                let why =
+                    "its `when` looks at `effect`, which isn't known before a file is opened; use a glob or `except`";
+                return Some((rule.cite()?, why));
+            }
+            let opening = if rule.allows() { std::slice::from_ref(&rule.scope) } else { rule.except.as_slice() };
+            let by_new_name = opening.iter().flat_map(Scope::paths).any(|pattern| {
+                let (folder, rest) = pattern.split();
+                let whole = matches!(rest, [] | [Segment::Deep, Segment::Glob(_)] | [Segment::Glob(_)])
+                    && rest.iter().all(|segment| !matches!(segment, Segment::Glob(glob) if !glob.is_any()));
+                let gained = || self.at(&pattern.example()).access - self.at(&folder).others().access;
+                !whole && gained().intersects(Access::of(rule.capabilities) & Access::WRITE)
+            });
+            let why = "the kernel opens folders and existing files to writing, not new names that fit a glob; \
+                       allow the whole folder and deny what must not change";
+            by_new_name.then(|| Some((rule.cite()?, why)))?
+        })
+    }
+
+    fn rules(&self) -> impl Iterator<Item = (&Rule, bool)> {
+        self.standpoint.policy.rules.iter().zip(self.in_force.iter().copied())
+    }
+
+    fn matches(&self, capability: Capability, position: &Position) -> Matches {
+        let policy = &self.standpoint.policy;
+        let mut matches = policy.index.at(&policy.rules, capability, position);
+        matches.retain(|id| self.in_force.get(*id) == Some(&true));
+        matches
+    }
+
+    fn cursor(&self, position: Position) -> Cursor<'_> {
+        let judge: Judge<'_> = self.standpoint.judge();
+        let (mut access, mut forbidden) = (Access::all(), Access::empty());
+        for (bit, capability) in EACH {
+            let matches = self.matches(capability, &position);
+            for (at, layer) in judge.policy.layers.iter().enumerate() {
+                let rule = judge.weigh(&matches, at);
+                if rule.map_or(layer.default(), |rule| rule.verdict) != Verdict::Allow {
+                    access -= bit;
+                    forbidden |= if rule.is_some() { bit } else { Access::empty() };
+                }
+            }
+        }
+        Cursor { files: self, position, access, forbidden }
+    }
+}
+
+impl<'a> Cursor<'a> {
+    fn index(&self) -> &'a crate::index::PathIndex {
+        &self.files.standpoint.policy.index.paths
+    }
+
+    fn step(&self, name: Option<&OsStr>) -> Self {
+        let position = self.index().step(&self.position, name);
+        match position.marks().len() == self.position.marks().len() {
+            true => Self { position, ..*self },
+            false => self.files.cursor(position),
+        }
+    }
+
+    /// The rules at an entry of this folder.
+    pub fn entry(&self, name: &OsStr) -> Self {
+        self.step(Some(name))
+    }
+
+    /// The rules at any entry that they don't [mention](Self::mentions).
+    pub fn others(&self) -> Self {
+        self.step(None)
+    }
+
+    /// Whether a pattern matches this entry of the folder by its name.
+    pub fn mentions(&self, name: &OsStr) -> bool {
+        self.index().mentions(&self.position, name)
+    }
+
+    /// Whether an allow or a grant names exactly this path, rather than a folder above it.
+    pub fn is_named(&self) -> bool {
+        let mut ending = self.index().ending(&self.position).filter(|mark| !mark.is_exception);
+        ending.any(|mark| self.files.rules().nth(mark.rule).is_some_and(|(rule, in_force)| in_force && rule.allows()))
+    }
+
+    /// Whether a rule spells out a path through this one that takes something away.
+    pub fn leads_to_a_deny(&self) -> bool {
+        !self.index().prospect(&self.position, false).closes.is_empty()
+    }
+
+    /// Which entries the rules could treat otherwise than this folder, at any depth.
+    pub fn beneath(&self) -> Beneath<'_> {
+        let all = self.index().prospect(&self.position, true);
+        let attainable = self.access | all.opens | all.reopens & self.forbidden;
+        let matters = |prospect: Prospect| {
+            let gains = (prospect.opens | prospect.reopens & (self.forbidden | all.opens)) - self.access;
+            !gains.is_empty() || prospect.closes.intersects(attainable)
+        };
+        match matters(all) {
+            true => self.index().next_names(&self.position, matters).map_or(Beneath::Any, Beneath::Names),
+            false => Beneath::Names(Vec::new()),
+        }
+    }
+}

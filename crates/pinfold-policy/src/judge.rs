@@ -1,0 +1,293 @@
+//! The decision: a pure function of the policy, the caller and the effects.
+
+use serde_json::Value;
+use smallvec::SmallVec;
+
+use crate::capability::Capability;
+use crate::decision::{Decision, Verdict};
+use crate::effect::{Command, Effect, Target};
+use crate::index::Matches;
+use crate::layer::{Layer, Written};
+use crate::policy::Policy;
+use crate::rule::{Group, Rule, RuleId, Standing};
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::source::Place;
+
+/// Who calls, through what.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    /// The agent's name.
+    pub agent: &'a str,
+    /// The tool, unless a bare effect is judged.
+    pub tool: Option<&'a str>,
+    /// The call's arguments.
+    pub arguments: &'a Value,
+    /// The program that pinfold is to start, if any.
+    pub program: Option<&'a Command>,
+    /// Whether a sandbox will enforce the rules.
+    pub sandboxed: bool,
+}
+
+impl<'a> Caller<'a> {
+    /// `agent`, with no tool and no sandbox.
+    pub fn agent(agent: &'a str) -> Self {
+        static NONE: std::sync::LazyLock<Value> = std::sync::LazyLock::new(|| serde_json::Map::new().into());
+        Self { agent, tool: None, arguments: &NONE, program: None, sandboxed: false }
+    }
+}
+
+/// A policy as it applies to one caller.
+#[derive(Debug)]
+pub struct Judge<'a> {
+    pub(crate) policy: &'a Policy,
+    pub(crate) caller: Caller<'a>,
+    pub(crate) groups: SmallVec<[Group; 8]>,
+}
+
+/// A verdict and what it rests on.
+#[derive(Clone, Debug)]
+pub(crate) struct Finding<'a> {
+    pub verdict: Verdict,
+    pub ground: Ground<'a>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Ground<'a> {
+    Rule(&'a Rule),
+    Default(&'a Layer),
+    /// An outside socket that no allow names.
+    UnnamedSocket,
+    /// The target is unseen, and this rule or the layer's default might cover it.
+    Doubt(Option<&'a Rule>),
+    /// The target is unseen, and the sandbox will hold it to the rules.
+    Sandbox,
+    UnlistedAgent(&'a Place),
+    UnlistedTool(&'a Place),
+    Misfit(Written<String>),
+    Unmet(&'a Written<crate::condition::Condition>, Option<String>),
+    Unconfined(&'a Layer),
+    /// Nothing in the policy speaks against it.
+    Unopposed,
+}
+
+impl<'a> Finding<'a> {
+    const UNOPPOSED: Self = Self { verdict: Verdict::Allow, ground: Ground::Unopposed };
+
+    fn deny(ground: Ground<'a>) -> Self {
+        Self { verdict: Verdict::Deny, ground }
+    }
+
+    /// The stricter of the two, or the first that has grounds.
+    fn or_stricter(self, other: Self) -> Self {
+        let groundless = other.verdict == self.verdict && matches!(self.ground, Ground::Unopposed);
+        if other.verdict > self.verdict || groundless { other } else { self }
+    }
+}
+
+impl Policy {
+    /// The policy as it applies to `caller`.
+    pub fn judge<'a>(&'a self, caller: Caller<'a>) -> Judge<'a> {
+        let mut groups = SmallVec::new();
+        for layer in &self.layers {
+            groups.extend(layer.agent(caller.agent).iter().flat_map(|agent| agent.groups.iter().copied()));
+            for key in [|s: &Settings| s.network, |s: &Settings| s.filesystem, |s: &Settings| s.approval] {
+                groups.extend(setting(layer, &caller, key));
+            }
+            // A grant, like an allow, is only for the genuine program.
+            groups.extend(blocks(layer, &caller, true).flat_map(|block| block.grants.iter().copied()));
+        }
+        Judge { policy: self, caller, groups }
+    }
+}
+
+/// The tool's blocks and that of the program with the most leading words.
+pub(crate) fn blocks<'a>(layer: &'a Layer, caller: &Caller<'a>, allows: bool) -> impl Iterator<Item = &'a Settings> {
+    let program = caller.program;
+    let programs =
+        layer.programs.iter().filter(move |(pattern, _)| program.is_some_and(|p| pattern.matches(p, allows)));
+    let mut programs: SmallVec<[_; 2]> = programs.collect();
+    programs.sort_by_key(|(pattern, _)| std::cmp::Reverse(pattern.words.len()));
+    caller.tool.into_iter().flat_map(|tool| layer.tool(tool)).chain(programs.into_iter().map(|(_, block)| block))
+}
+
+/// The values that hold for one key: the tool's and the program's, or else that of `[sandbox]`.
+pub(crate) fn setting<T>(layer: &Layer, caller: &Caller<'_>, key: impl Fn(&Settings) -> Option<T>) -> SmallVec<[T; 2]> {
+    let first = |caller: Caller<'_>, allows| blocks(layer, &caller, allows).find_map(&key);
+    let program = Caller { tool: None, ..*caller };
+    let mut values: SmallVec<[T; 2]> = first(Caller { program: None, ..*caller }, false).into_iter().collect();
+    values.extend(first(program, true));
+    if values.is_empty() {
+        values.extend(key(&layer.sandbox));
+    }
+    // A look-alike such as `./npm` takes on the program's restrictions, but sheds none of the defaults.
+    values.extend(first(program, false));
+    values
+}
+
+impl<'a> Judge<'a> {
+    /// Judges a call that has these effects. The strictest verdict wins.
+    pub fn decide(&self, effects: &[Effect]) -> Decision {
+        self.decide_with(effects, Finding::UNOPPOSED)
+    }
+
+    /// Judges a call that also starts a program about which nothing is known.
+    pub fn decide_opaque(&self, effects: &[Effect]) -> Decision {
+        let confining =
+            self.policy.layers.iter().enumerate().filter(|(at, _)| !self.caller.sandboxed && self.confines(*at));
+        let findings = confining.map(|(_, layer)| Finding {
+            verdict: layer.unconfined.as_ref().map_or(Verdict::Ask, |written| written.value),
+            ground: Ground::Unconfined(layer),
+        });
+        self.decide_with(effects, findings.fold(Finding::UNOPPOSED, Finding::or_stricter))
+    }
+
+    /// The verdict on one effect, without the wording that [`decide`](Self::decide) adds.
+    pub fn verdict(&self, effect: &Effect) -> Verdict {
+        self.admit().or_stricter(self.find(effect)).verdict
+    }
+
+    fn decide_with(&self, effects: &[Effect], last: Finding<'a>) -> Decision {
+        let mut strictest = (self.admit(), None);
+        let tool =
+            self.caller.tool.map(|name| Effect { capability: Capability::Tool, target: Target::Name(name.into()) });
+        let own = tool.iter().map(|tool| (self.find(tool), Some(tool)));
+        let found = effects.iter().map(|effect| (self.find(effect), Some(effect)));
+        for (finding, effect) in own.chain(found).chain([(last, None)]) {
+            if finding.verdict > strictest.0.verdict || matches!(strictest.0.ground, Ground::Unopposed) {
+                strictest = (finding, effect);
+            }
+        }
+        self.explain(&strictest.0, strictest.1, effects)
+    }
+
+    /// Judges the agent, and the tool's name and arguments.
+    fn admit(&self) -> Finding<'a> {
+        self.policy.layers.iter().find_map(|layer| self.objection(layer)).map_or(Finding::UNOPPOSED, Finding::deny)
+    }
+
+    fn objection(&self, layer: &'a Layer) -> Option<Ground<'a>> {
+        let agent = layer.agent(self.caller.agent);
+        if let (Some(agents), None) = (&layer.agents, agent) {
+            return Some(Ground::UnlistedAgent(&agents.place));
+        }
+        let tool = self.caller.tool?;
+        if let Some(list) = self.unlisted_tool(layer, tool) {
+            return Some(Ground::UnlistedTool(list));
+        }
+        layer.tool(tool).find_map(|block| {
+            if let Some(misfit) = block.misfit(self.caller.arguments) {
+                return Some(Ground::Misfit(misfit));
+            }
+            let require = block.require.as_ref()?;
+            let met = require.value.evaluate(&self.caller, "");
+            (met != Ok(true)).then(|| Ground::Unmet(require, met.err()))
+        })
+    }
+
+    /// The `allow_tools` that leaves `tool` out, if one does.
+    fn unlisted_tool(&self, layer: &'a Layer, tool: &str) -> Option<&'a Place> {
+        let of_roles = layer.agent(self.caller.agent).into_iter().flat_map(|agent| &agent.allow_tools);
+        let lists = layer.allow_tools.iter().chain(of_roles);
+        let listed = lists.clone().any(|list| list.value.iter().any(|name| name.matches(tool)));
+        lists.last().filter(|_| !listed).map(|list| &list.place)
+    }
+
+    fn find(&self, effect: &Effect) -> Finding<'a> {
+        let mut matches = self.policy.index.matches(&self.policy.rules, effect);
+        matches.retain(|id| self.rule(*id).is_some_and(|rule| self.holds(rule, Some(effect))));
+        let layers = self.policy.layers.iter().enumerate();
+        let findings = layers.map(|(at, layer)| match (self.weigh(&matches, at), &effect.target) {
+            (rule, Target::Unseen) => self.unseen(effect, rule, at, layer),
+            (Some(rule), _) => Finding { verdict: rule.verdict, ground: Ground::Rule(rule) },
+            (None, Target::Name(name)) if effect.capability == Capability::Tool => self
+                .unlisted_tool(layer, name)
+                .map_or(Finding::UNOPPOSED, |list| Finding::deny(Ground::UnlistedTool(list))),
+            (None, Target::Socket(_) | Target::AbstractSocket(_)) if layer.default() == Verdict::Allow => {
+                Finding::deny(Ground::UnnamedSocket)
+            }
+            (None, _) => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
+        });
+        findings.fold(Finding::UNOPPOSED, Finding::or_stricter)
+    }
+
+    pub(crate) fn rule(&self, id: RuleId) -> Option<&'a Rule> {
+        self.policy.rules.get(id)
+    }
+
+    /// Whether `rule` is in force for this caller. Without an effect, a condition that needs one is taken to hold.
+    pub(crate) fn holds(&self, rule: &Rule, effect: Option<&Effect>) -> bool {
+        (rule.group == Group::ALWAYS || self.groups.contains(&rule.group))
+            && rule.when.as_ref().is_none_or(|when| {
+                let effect = match effect.filter(|effect| effect.target != Target::Unseen || !when.sees_effect) {
+                    Some(effect) => effect.describe(&self.policy.workspace),
+                    None if when.sees_effect => return effect.is_none() || !rule.allows(),
+                    None => String::new(),
+                };
+                when.evaluate(&self.caller, &effect).unwrap_or(!rule.allows())
+            })
+    }
+
+    /// The rules of `capability` that are in force for this caller in one layer, built-in ones included.
+    pub(crate) fn in_force(&self, capability: Capability, layer: usize) -> impl Iterator<Item = &'a Rule> {
+        let rules = self.policy.index.of(capability).iter().filter_map(|id| self.rule(*id));
+        rules.filter(move |rule| rule.layer.is_none_or(|own| own == layer) && self.holds(rule, None))
+    }
+
+    /// The one among the matching rules that settles the verdict in a layer.
+    pub(crate) fn weigh(&self, matches: &Matches, layer: usize) -> Option<&'a Rule> {
+        let all = || matches.iter().filter_map(|id| self.rule(*id));
+        let own = || all().filter(|rule| rule.layer.is_none_or(|own| own == layer));
+        let granted = own().any(|rule| rule.standing == Standing::Grant);
+        let baseline = own().any(|rule| rule.standing == Standing::Baseline);
+        let stands = |rule: &&Rule| match rule.standing {
+            Standing::Preset if granted => rule.allows(),
+            Standing::GitControl => !all().any(|rule| rule.standing == Standing::Grant),
+            _ if baseline => rule.allows() || rule.verdict == Verdict::Deny && rule.scope != Scope::Everywhere,
+            _ => true,
+        };
+        // Of equals, the first in the policy is cited, and a built-in rule only where no other says as much.
+        own().filter(stands).rev().max_by_key(|rule| rule.verdict)
+    }
+
+    /// An unseen target gets at least `ask` wherever a rule could forbid it, unless a sandbox holds it to that rule.
+    fn unseen(&self, effect: &Effect, settled: Option<&'a Rule>, at: usize, layer: &'a Layer) -> Finding<'a> {
+        let capability = effect.capability;
+        let rules = || self.in_force(capability, at);
+        let base = match settled {
+            Some(rule) => Finding { verdict: rule.verdict, ground: Ground::Rule(rule) },
+            None if capability == Capability::Tool => Finding::UNOPPOSED,
+            None => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
+        };
+        let exact = |rule: &Rule| rule.except.is_empty() && rule.when.as_ref().is_none_or(|when| !when.sees_effect);
+        let doubt = match (base.verdict, settled) {
+            (Verdict::Allow, _) => {
+                rules().find(|rule| !rule.allows() || settled.is_some_and(|s| std::ptr::eq(s, *rule) && !exact(s)))
+            }
+            (_, Some(rule)) => rules()
+                .find(|other| other.verdict == rule.verdict && other.scope == Scope::Everywhere && exact(other))
+                .map_or(Some(rule), |_| None),
+            (_, None) => rules().find(|rule| rule.layer.is_some() && rule.verdict < base.verdict),
+        };
+        match doubt {
+            None => base,
+            Some(_) if self.caller.sandboxed && capability.is_enforced() => {
+                Finding { verdict: Verdict::Allow, ground: Ground::Sandbox }
+            }
+            Some(rule) => {
+                let cited = (base.verdict == Verdict::Allow || settled.is_some()).then_some(rule);
+                Finding { verdict: Verdict::Ask, ground: Ground::Doubt(cited) }
+            }
+        }
+    }
+
+    /// Whether a layer forbids any file or network access.
+    fn confines(&self, at: usize) -> bool {
+        let open_by_default = self.policy.layers.get(at).is_some_and(|layer| layer.default() == Verdict::Allow);
+        Capability::ALL.iter().filter(|capability| capability.is_enforced()).any(|capability| {
+            let rules = || self.in_force(*capability, at).filter(|rule| rule.layer.is_some());
+            let open = open_by_default || rules().any(|rule| rule.scope == Scope::Everywhere && rule.except.is_empty());
+            !open || rules().any(|rule| !rule.allows())
+        })
+    }
+}

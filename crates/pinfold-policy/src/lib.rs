@@ -1,0 +1,51 @@
+//! Effects, rules, the policy file and the decision.
+//!
+//! Loading a [`Policy`] reads the disk. Judging does not: a [`Judge`] is a pure function of the policy, the
+//! caller and the effects. A [`SafetyPolicy`] is the same rules in the form that an executor needs.
+//!
+//! This crate is internal to pinfold. The stable API is the `pinfold` crate.
+
+#![forbid(unsafe_code)]
+
+mod builtin;
+mod capability;
+mod condition;
+mod decision;
+mod effect;
+mod endpoint;
+mod error;
+mod explain;
+mod file;
+mod file_access;
+mod git;
+mod index;
+mod judge;
+mod layer;
+mod lint;
+mod load;
+mod machine;
+mod path;
+mod policy;
+mod rule;
+mod safety;
+mod scope;
+mod settings;
+mod source;
+mod text;
+
+pub use builtin::{DEVICES, Toolchains};
+pub use capability::Capability;
+pub use decision::{Decision, RuleRef, Verdict};
+pub use effect::{Command, Effect, EffectError, Target};
+pub use endpoint::{Endpoint, Host};
+pub use error::{PolicyError, Warning};
+pub use file::{ArgumentRole, ExecutorName, Home, json_schema};
+pub use file_access::{Access, Beneath, Cursor, FileAccess};
+pub use git::{GitConfig, Repository};
+pub use judge::{Caller, Judge};
+pub use machine::Machine;
+pub use path::ResolvedPath;
+pub use policy::{Policy, PolicyTest, TestSubject};
+pub use safety::{Environment, NetworkAccess, Reach, SafetyPolicy};
+pub use settings::Declaration;
+pub use text::printable;

@@ -1,0 +1,122 @@
+//! Paths as spelled and as they really lead.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+/// The kernel's own limit on links followed in one lookup.
+const MAX_LINKS: usize = 40;
+/// The kernel's own limit on the length of a path, in bytes.
+const MAX_LENGTH: usize = 4096;
+
+/// An absolute path, both as it was spelled and as it leads after `..` and symlinks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResolvedPath {
+    spelled: PathBuf,
+    real: PathBuf,
+    /// The spelling after each symlink on the way, so that a deny on a link holds when another link leads to it.
+    via: Vec<PathBuf>,
+}
+
+impl ResolvedPath {
+    /// Follows `path` from the absolute folder `base`. The part that doesn't exist is taken as spelled.
+    pub fn resolve(base: &Path, path: &Path) -> io::Result<Self> {
+        Self::follow(base, path, true)
+    }
+
+    /// Like [`resolve`](Self::resolve), but a symlink at the end is the entry meant, as it is for a delete.
+    pub fn resolve_entry(base: &Path, path: &Path) -> io::Result<Self> {
+        Self::follow(base, path, path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+    }
+
+    /// An absolute path that is known to hold no symlink.
+    pub fn real(path: PathBuf) -> Self {
+        Self { spelled: path.clone(), real: path, via: Vec::new() }
+    }
+
+    /// Where the path really leads.
+    pub fn as_path(&self) -> &Path {
+        &self.real
+    }
+
+    pub(crate) fn spelled(&self) -> &Path {
+        &self.spelled
+    }
+
+    /// The other spellings that a deny or an ask is matched against.
+    pub(crate) fn aliases(&self) -> impl Iterator<Item = &Path> {
+        let spelled = (self.spelled != self.real).then_some(&self.spelled);
+        spelled.into_iter().chain(self.via.iter().filter(|path| **path != self.spelled)).map(PathBuf::as_path)
+    }
+
+    fn follow(base: &Path, path: &Path, follow_last: bool) -> io::Result<Self> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if bytes.len() > MAX_LENGTH || bytes.contains(&0) {
+            let cause = format!("a path has at most {MAX_LENGTH} bytes and no NUL");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, cause));
+        }
+        let whole = base.join(path);
+        let spelled = normalize(&whole);
+        if is_standard_stream(&whole) {
+            return Ok(Self::real(spelled));
+        }
+        let mut pending: Vec<OsString> = names(&whole).rev().collect();
+        let (mut real, mut via) = (PathBuf::from("/"), Vec::new());
+        while let Some(name) = pending.pop() {
+            if name == ".." {
+                real.pop();
+                continue;
+            }
+            real.push(name);
+            if pending.is_empty() && !follow_last {
+                break;
+            }
+            let Ok(target) = fs::read_link(&real) else { continue };
+            if via.len() == MAX_LINKS {
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, "too many levels of symbolic links"));
+            }
+            via.push(normalize(&real.join(pending.iter().rev().collect::<PathBuf>())));
+            real.pop();
+            if target.is_absolute() {
+                real = PathBuf::from("/");
+            }
+            pending.extend(names(&target).rev());
+        }
+        Ok(Self { spelled, real, via })
+    }
+}
+
+/// These lead to whatever the calling process has open, which says nothing about the tool's process.
+fn is_standard_stream(path: &Path) -> bool {
+    let numbered = path.file_name().and_then(|name| name.to_str()).is_some_and(|name| name.parse::<u32>().is_ok());
+    ["/dev/stdin", "/dev/stdout", "/dev/stderr"].iter().any(|stream| path == Path::new(stream))
+        || numbered && path.parent() == Some(Path::new("/dev/fd"))
+}
+
+fn names(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
+    path.components()
+        .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir))
+        .map(|part| part.as_os_str().to_owned())
+}
+
+/// Removes `.` and `..` from an absolute path without looking at the disk.
+pub(crate) fn normalize(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::from("/");
+    for name in names(path) {
+        if name == ".." {
+            clean.pop();
+        } else {
+            clean.push(name);
+        }
+    }
+    clean
+}
+
+/// `path` relative to `workspace` if it is inside, else whole.
+pub(crate) fn shorten<'a>(path: &'a Path, workspace: &Path) -> &'a Path {
+    match path.strip_prefix(workspace) {
+        Ok(inside) if inside.as_os_str().is_empty() => Path::new("."),
+        Ok(inside) => inside,
+        Err(_) => path,
+    }
+}

@@ -1,0 +1,145 @@
+//! A loaded policy.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::builtin::{self, Toolchains};
+use crate::decision::{RuleRef, Verdict};
+use crate::effect::Effect;
+use crate::error::PolicyError;
+use crate::git::Repository;
+use crate::index::Index;
+use crate::layer::Layer;
+use crate::load::{Loader, Origin};
+use crate::machine::Machine;
+use crate::rule::Rule;
+use crate::scope::Anchors;
+use crate::settings::Declaration;
+
+/// A workspace's policy, joined with the user's own and with the built-in rules.
+#[derive(Debug)]
+pub struct Policy {
+    pub(crate) workspace: PathBuf,
+    pub(crate) machine: Machine,
+    pub(crate) repository: Option<Repository>,
+    pub(crate) toolchains: Toolchains,
+    pub(crate) layers: Vec<Layer>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) index: Index,
+    pub(crate) obeyed: Vec<PathBuf>,
+    tests: Vec<PolicyTest>,
+}
+
+/// An entry of `[[tests]]`.
+#[derive(Debug)]
+pub struct PolicyTest {
+    /// What is judged.
+    pub subject: TestSubject,
+    /// The tool that calls.
+    pub tool: Option<String>,
+    /// The call's arguments.
+    pub arguments: Value,
+    /// The agent that calls.
+    pub agent: Option<String>,
+    /// Whether a sandbox stands behind the call.
+    pub sandboxed: bool,
+    /// The right verdict.
+    pub expect: Verdict,
+    /// The effect or tool as written, and where.
+    pub written: RuleRef,
+}
+
+/// What a test judges.
+#[derive(Debug)]
+pub enum TestSubject {
+    /// One effect.
+    Effect(Effect),
+    /// The whole call.
+    Call,
+}
+
+impl Policy {
+    /// Loads the policy in `file`, whose folder is the workspace.
+    pub fn load(file: &Path, machine: Machine) -> Result<Self, PolicyError> {
+        let unreadable = |cause| PolicyError::new(format!("can't read the policy {}: {cause}", file.display()));
+        let file = std::path::absolute(file).map_err(unreadable)?;
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
+            return Err(unreadable(std::io::ErrorKind::IsADirectory.into()));
+        };
+        let workspace = fs::canonicalize(folder).map_err(unreadable)?;
+        Self::build(&Origin::File(workspace.join(name)), workspace, machine)
+    }
+
+    /// The policy for a folder that has none: `preset:coding`.
+    pub fn fallback(folder: &Path, machine: Machine) -> Result<Self, PolicyError> {
+        let workspace = fs::canonicalize(folder)
+            .map_err(|cause| PolicyError::new(format!("can't open {}: {cause}", folder.display())))?;
+        Self::build(&Origin::Preset("preset:coding".to_owned()), workspace, machine)
+    }
+
+    fn build(origin: &Origin, workspace: PathBuf, machine: Machine) -> Result<Self, PolicyError> {
+        let repository = Repository::find(&workspace);
+        let folders = counterparts(&workspace, repository.as_ref());
+        let anchors = Anchors { workspace: &workspace, folders: &folders, machine: &machine };
+        let mut loader = Loader::new(anchors);
+        loader.add_layer(origin)?;
+        // A link that leads nowhere is a policy that can't be read, not one that is absent.
+        if let Some(own) = machine.user_policy.as_ref().filter(|own| own.symlink_metadata().is_ok()) {
+            loader.add_layer(&Origin::File(own.clone()))?;
+        }
+        let Loader { layers, mut rules, tests, files, .. } = loader;
+        let toolchains = Toolchains::find(&machine, &workspace);
+        let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files);
+        rules.extend(builtin.rules);
+        let index = Index::new(&rules);
+        Ok(Self { workspace, machine, repository, toolchains, layers, rules, index, obeyed: builtin.obeyed, tests })
+    }
+
+    /// The folder that relative rules start at.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The environment that the policy was read in.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// The git repository that holds the workspace.
+    pub fn repository(&self) -> Option<&Repository> {
+        self.repository.as_ref()
+    }
+
+    /// The workspace's `[[tests]]`.
+    pub fn tests(&self) -> &[PolicyTest] {
+        &self.tests
+    }
+
+    /// The files and presets that are judged apart: the workspace's, then the user's.
+    pub fn layer_names(&self) -> impl Iterator<Item = &str> {
+        self.layers.iter().map(|layer| layer.name.as_str())
+    }
+
+    /// How many rules the policy files and presets hold.
+    pub fn rule_count(&self) -> usize {
+        self.rules.iter().filter(|rule| rule.layer.is_some()).count()
+    }
+
+    /// What each layer says that `tool` does. All of them count, so that a repository can't talk a tool down.
+    pub fn declarations(&self, tool: &str) -> Vec<&Declaration> {
+        let says = |found: &&Declaration| found.capabilities.is_some() || found.arguments.is_some();
+        self.layers.iter().filter_map(|layer| layer.tool(tool).map(|block| &block.declaration).find(says)).collect()
+    }
+}
+
+/// The workspace, then the same folder in each other worktree.
+fn counterparts(workspace: &Path, repository: Option<&Repository>) -> Vec<PathBuf> {
+    let mut folders = vec![workspace.to_owned()];
+    if let Some((repository, inside)) = repository.and_then(|r| Some((r, workspace.strip_prefix(&r.top).ok()?))) {
+        let others = repository.worktrees.iter().filter(|top| **top != repository.top);
+        folders.extend(others.map(|top| top.iter().chain(inside).collect::<PathBuf>()));
+    }
+    folders
+}

@@ -1,0 +1,249 @@
+//! What an executor is to enforce for one call, compiled from the same rules that the decision uses.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use smallvec::SmallVec;
+
+use crate::builtin::Toolchains;
+use crate::capability::Capability;
+use crate::decision::{Decision, RuleRef, Verdict};
+use crate::effect::{Effect, Target};
+use crate::endpoint::{Endpoint, Host};
+use crate::file::{ExecutorName, Home};
+use crate::file_access::FileAccess;
+use crate::git::Repository;
+use crate::judge::{Caller, Judge, blocks, setting};
+use crate::machine::Machine;
+use crate::path::ResolvedPath;
+use crate::policy::Policy;
+use crate::rule::{Group, Rule};
+use crate::scope::{NamePattern, Scope};
+use crate::settings::{Settings, Variable};
+
+/// The variables that every sandbox gets. None of them holds a secret.
+const ORDINARY_VARIABLES: &str = "PATH USER LOGNAME SHELL LANG LANGUAGE LC_* TZ TERM TERM_PROGRAM COLORTERM COLUMNS \
+    LINES NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE CI EDITOR VISUAL PAGER LESS SOURCE_DATE_EPOCH \
+    GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_AUTHOR_DATE GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_DATE \
+    GIT_EDITOR GIT_PAGER GIT_TERMINAL_PROMPT CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS LD_LIBRARY_PATH PKG_CONFIG_PATH \
+    RUSTUP_HOME RUSTUP_TOOLCHAIN RUSTFLAGS RUST_BACKTRACE RUST_LOG CARGO_TARGET_DIR CARGO_TERM_COLOR \
+    PYENV_ROOT PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE \
+    PYTHONIOENCODING PYTHONUTF8 NODE_ENV NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR RBENV_ROOT JAVA_HOME GOROOT \
+    SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO";
+
+/// A caller and its policy, owned, so that an executor can go on judging from other threads.
+#[derive(Debug)]
+pub(crate) struct Standpoint {
+    pub policy: Arc<Policy>,
+    agent: String,
+    tool: Option<String>,
+    arguments: Value,
+    groups: SmallVec<[Group; 8]>,
+}
+
+impl Standpoint {
+    pub(crate) fn judge(&self) -> Judge<'_> {
+        let (agent, tool, arguments) = (&self.agent, self.tool.as_deref(), &self.arguments);
+        let caller = Caller { agent, tool, arguments, program: None, sandboxed: true };
+        Judge { policy: &self.policy, caller, groups: self.groups.clone() }
+    }
+}
+
+/// The constraints on one sandboxed call. An executor enforces all of them, or refuses to run and names the one.
+#[derive(Clone, Debug)]
+pub struct SafetyPolicy {
+    /// Where it runs.
+    pub executor: ExecutorName,
+    /// The hosts, ports and sockets that it may use.
+    pub allow_network: NetworkAccess,
+    /// The files that it may use.
+    pub allow_filesystem: FileAccess,
+    /// Whether it may start other processes.
+    pub allow_subprocess: bool,
+    /// Bytes of memory for the whole process tree.
+    pub max_memory: Option<u64>,
+    /// Processor time, in CPUs.
+    pub max_cpus: Option<f64>,
+    /// Processes and threads at one time.
+    pub max_processes: Option<u32>,
+    /// Bytes in one file.
+    pub max_file_size: Option<u64>,
+    /// Bytes of standard output and error together.
+    pub max_output: Option<u64>,
+    /// How long it may run.
+    pub timeout: Option<Duration>,
+    /// Its home folder. `None` is the user's own if the rules let it be written, else as [`Home::Call`].
+    pub home: Option<Home>,
+    /// The environment variables that it gets.
+    pub env: Environment,
+    standpoint: Arc<Standpoint>,
+}
+
+/// The variables that a sandbox gets.
+pub type Environment = BTreeMap<OsString, OsString>;
+
+impl SafetyPolicy {
+    /// Compiles `policy` for a call by `caller` that has been allowed.
+    pub fn new(policy: &Arc<Policy>, caller: Caller<'_>) -> Self {
+        let caller = Caller { sandboxed: true, ..caller };
+        let judge = policy.judge(caller);
+        let mut groups = judge.groups.clone();
+        for (group, capability) in [(Group::GIT_READ, Capability::RepoRead), (Group::GIT_WRITE, Capability::RepoWrite)]
+        {
+            if judge.verdict(&Effect { capability, target: Target::Name("local".to_owned()) }) == Verdict::Allow {
+                groups.push(group);
+            }
+        }
+        let standpoint = Arc::new(Standpoint {
+            policy: Arc::clone(policy),
+            agent: caller.agent.to_owned(),
+            tool: caller.tool.map(str::to_owned),
+            arguments: caller.arguments.clone(),
+            groups,
+        });
+        Self {
+            executor: policy.layers.iter().flat_map(|l| setting(l, &caller, |s| s.executor)).next().unwrap_or_default(),
+            allow_network: NetworkAccess { standpoint: Arc::clone(&standpoint) },
+            allow_filesystem: FileAccess::new(Arc::clone(&standpoint)),
+            allow_subprocess: strictest(&judge, |s| s.allow_subprocess).unwrap_or(true),
+            max_memory: strictest(&judge, |s| s.max_memory),
+            max_cpus: strictest(&judge, |s| s.max_millicpus).map(|milli| f64::from(milli) / 1000.0),
+            max_processes: strictest(&judge, |s| s.max_processes),
+            max_file_size: strictest(&judge, |s| s.max_file_size),
+            max_output: strictest(&judge, |s| s.max_output),
+            timeout: strictest(&judge, |s| s.timeout).filter(|timeout| *timeout != Duration::MAX),
+            home: strictest(&judge, |s| s.home),
+            env: environment(&judge),
+            standpoint,
+        }
+    }
+
+    /// Judges something that the running process tries. Anything but an allow is to be refused.
+    pub fn decide(&self, effect: Effect) -> Decision {
+        self.standpoint.judge().decide(&[effect])
+    }
+
+    /// The denies and asks that no executor enforces, since they are judged on the call alone.
+    pub fn judged_only(&self) -> Vec<RuleRef> {
+        let judge = self.standpoint.judge();
+        let unenforced = |rule: &&Rule| rule.capabilities.iter().any(|c| !c.is_enforced() && c != Capability::Tool);
+        let rules = judge.policy.rules.iter().filter(|rule| !rule.allows()).filter(unenforced);
+        rules.filter(|rule| judge.holds(rule, None)).filter_map(Rule::cite).collect()
+    }
+
+    /// The folder that relative rules start at.
+    pub fn workspace(&self) -> &Path {
+        &self.standpoint.policy.workspace
+    }
+
+    /// The user's environment.
+    pub fn machine(&self) -> &Machine {
+        &self.standpoint.policy.machine
+    }
+
+    /// The toolchains on the user's `PATH`.
+    pub fn toolchains(&self) -> &Toolchains {
+        &self.standpoint.policy.toolchains
+    }
+
+    /// The git repository that holds the workspace.
+    pub fn repository(&self) -> Option<&Repository> {
+        self.standpoint.policy.repository()
+    }
+
+    /// `path` as messages show it: relative to the workspace if it is inside.
+    pub fn show(&self, path: &Path) -> String {
+        crate::printable(&crate::path::shorten(path, self.workspace()).to_string_lossy()).into_owned()
+    }
+}
+
+fn strictest<T: Ord>(judge: &Judge<'_>, key: impl Fn(&Settings) -> Option<T>) -> Option<T> {
+    judge.policy.layers.iter().flat_map(|layer| setting(layer, &judge.caller, &key)).min()
+}
+
+fn environment(judge: &Judge<'_>) -> Environment {
+    let machine = &judge.policy.machine;
+    let lists = judge.policy.layers.iter().filter_map(|layer| {
+        let blocks = std::iter::once(&layer.sandbox).chain(blocks(layer, &judge.caller, true));
+        let lists: Vec<&Vec<Variable>> = blocks.filter_map(|block| block.env.as_ref()).collect();
+        (!lists.is_empty()).then(|| lists.into_iter().flatten().collect::<Vec<_>>())
+    });
+    let lists: Vec<Vec<&Variable>> = lists.collect();
+    let ordinary: Vec<NamePattern> = ORDINARY_VARIABLES.split_whitespace().map(NamePattern::new).collect();
+    let agent_is_open = || {
+        let socket = machine.folder("SSH_AUTH_SOCK").and_then(|path| ResolvedPath::resolve(Path::new("/"), &path).ok());
+        socket.is_some_and(|socket| judge.verdict(&Effect::network(Target::Socket(socket))) == Verdict::Allow)
+    };
+    let passes = |name: &str| {
+        let names = |variable: &&Variable| matches!(variable, Variable::Pass(pattern) if pattern.matches(name));
+        // Where the user's own policy has a list, a repository's can't add to it.
+        let listed = !lists.is_empty() && lists.iter().all(|list| list.iter().any(names));
+        listed || ordinary.iter().any(|pattern| pattern.matches(name)) || name == "SSH_AUTH_SOCK" && agent_is_open()
+    };
+    let passed = machine.variables.iter().filter(|(name, _)| name.to_str().is_some_and(passes));
+    let mut environment: Environment = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+    for variable in lists.iter().flatten() {
+        if let Variable::Set(name, value) = variable {
+            environment.insert(name.into(), value.into());
+        }
+    }
+    environment
+}
+
+/// The network rules for one call. Inside a sandbox an `ask` is a deny.
+#[derive(Clone, Debug)]
+pub struct NetworkAccess {
+    standpoint: Arc<Standpoint>,
+}
+
+/// How far a sandbox's network reaches. Outside Unix sockets must be named in every case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// No host.
+    Nothing,
+    /// Some hosts, so each connection is judged.
+    Listed,
+    /// Everything that the host reaches.
+    Everything,
+}
+
+impl NetworkAccess {
+    /// How far it reaches.
+    pub fn reach(&self) -> Reach {
+        let judge = self.standpoint.judge();
+        let of_layer = |(at, layer): (usize, &crate::layer::Layer)| {
+            let rules = || judge.in_force(Capability::Network, at);
+            let on_hosts = |rule: &Rule| matches!(rule.scope, Scope::Everywhere | Scope::Host(_));
+            let per_effect = |rule: &Rule| rule.when.as_ref().is_some_and(|when| when.sees_effect);
+            let shut = |rule: &Rule| rule.scope == Scope::Everywhere && rule.except.is_empty() && !per_effect(rule);
+            let on_sockets = |rule: &Rule| matches!(rule.scope, Scope::Paths(_) | Scope::AbstractSocket(_));
+            match layer.default() == Verdict::Allow {
+                _ if rules().any(|rule| !rule.allows() && shut(rule)) => Reach::Nothing,
+                true if rules().all(|rule| rule.allows() || on_sockets(rule)) => Reach::Everything,
+                false if !rules().any(|rule| rule.allows() && on_hosts(rule)) => Reach::Nothing,
+                _ => Reach::Listed,
+            }
+        };
+        judge.policy.layers.iter().enumerate().map(of_layer).min_by_key(|reach| *reach as u8).unwrap_or(Reach::Nothing)
+    }
+
+    /// Judges a connection, a published port or a socket.
+    pub fn decide(&self, target: Target) -> Decision {
+        self.standpoint.judge().decide(&[Effect::network(target)])
+    }
+
+    /// Judges a name lookup, which is allowed if a connection to some port of that host would be.
+    pub fn decide_lookup(&self, host: &Host) -> Decision {
+        let judge = self.standpoint.judge();
+        let scopes = judge.policy.rules.iter().flat_map(|rule| rule.except.iter().chain([&rule.scope]));
+        let named = scopes.filter_map(|scope| if let Scope::Host(pattern) = scope { pattern.port } else { None });
+        let at = |port| Target::Endpoint(Endpoint { host: host.clone(), port });
+        // Ports that no rule names all fare alike, so a few stand for them.
+        let mut ports = [443, 80, u16::MAX].into_iter().chain(named);
+        self.decide(at(ports.find(|port| judge.verdict(&Effect::network(at(Some(*port)))) == Verdict::Allow)))
+    }
+}
