@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::capability::{Capabilities, Capability};
 use crate::decision::{RuleRef, Verdict};
-use crate::index::{Matches, Position, Prospect};
+use crate::index::{Matches, Position};
 use crate::judge::Judge;
 use crate::rule::{Rule, Standing};
 use crate::safety::Standpoint;
@@ -58,15 +58,6 @@ pub struct Cursor<'a> {
     pub forbidden: Access,
 }
 
-/// Which entries of a folder may differ from the folder.
-#[derive(Debug)]
-pub enum Beneath<'a> {
-    /// Only these, or what is beneath them.
-    Names(Vec<&'a OsStr>),
-    /// Any, so the folder must be listed.
-    Any,
-}
-
 impl FileAccess {
     pub(crate) fn new(standpoint: Arc<Standpoint>) -> Self {
         let judge = standpoint.judge();
@@ -105,10 +96,18 @@ impl FileAccess {
         without.at(&repository.common).access != self.at(&repository.common).access
     }
 
-    /// Whether a rule forbids deleting where it doesn't forbid writing.
-    pub fn sets_delete_apart(&self) -> bool {
-        let apart = |rule: &Rule| Access::of(rule.capabilities) & Access::CHANGE == Access::DELETE;
-        self.rules().any(|(rule, in_force)| in_force && !rule.allows() && apart(rule))
+    /// Whether one of the user's own rules forbids writing under a name that doesn't exist yet.
+    pub fn denies_new_names(&self) -> bool {
+        let own = |rule: &Rule| rule.standing == Standing::Own && rule.capabilities.contains(Capability::FileWrite);
+        let rules = self.rules().filter(|(rule, in_force)| *in_force && own(rule));
+        let closing = rules.flat_map(|(rule, _)| match rule.allows() {
+            true => rule.except.as_slice(),
+            false => std::slice::from_ref(&rule.scope),
+        });
+        closing.flat_map(Scope::paths).any(|pattern| {
+            let (fixed, rest) = pattern.split();
+            !rest.is_empty() || fixed.symlink_metadata().is_err()
+        })
     }
 
     /// A rule that can't be laid down before the run, and why.
@@ -200,17 +199,18 @@ impl<'a> Cursor<'a> {
         !self.index().prospect(&self.position, false).closes.is_empty()
     }
 
-    /// Which entries the rules could treat otherwise than this folder, at any depth.
-    pub fn beneath(&self) -> Beneath<'_> {
+    /// The entries of this folder that a rule spells out in full, whether or not they exist.
+    pub fn spelled(&self) -> Vec<&'a OsStr> {
+        self.index().next_names(&self.position)
+    }
+
+    /// Whether a wildcard could treat something beneath otherwise than this folder, so that it must be listed.
+    pub fn needs_listing(&self) -> bool {
         let all = self.index().prospect(&self.position, true);
         let attainable = self.access | all.opens | all.reopens & self.forbidden;
-        let matters = |prospect: Prospect| {
+        self.index().wildcards(&self.position).any(|prospect| {
             let gains = (prospect.opens | prospect.reopens & (self.forbidden | all.opens)) - self.access;
             !gains.is_empty() || prospect.closes.intersects(attainable)
-        };
-        match matters(all) {
-            true => self.index().next_names(&self.position, matters).map_or(Beneath::Any, Beneath::Names),
-            false => Beneath::Names(Vec::new()),
-        }
+        })
     }
 }

@@ -260,14 +260,18 @@ impl<'a> Judge<'a> {
             None => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
         };
         let exact = |rule: &Rule| rule.except.is_empty() && rule.when.as_ref().is_none_or(|when| !when.sees_effect);
-        let doubt = match (base.verdict, settled) {
-            (Verdict::Allow, _) => {
-                rules().find(|rule| !rule.allows() || settled.is_some_and(|s| std::ptr::eq(s, *rule) && !exact(s)))
+        let doubt = match settled {
+            // Something stricter, or a hole in the allow itself, might hold the target.
+            _ if base.verdict == Verdict::Allow => {
+                rules().find(|rule| !rule.allows()).or(settled.filter(|rule| !exact(rule)))
             }
-            (_, Some(rule)) => rules()
-                .find(|other| other.verdict == rule.verdict && other.scope == Scope::Everywhere && exact(other))
-                .map_or(Some(rule), |_| None),
-            (_, None) => rules().find(|rule| rule.layer.is_some() && rule.verdict < base.verdict),
+            // A hole in the deny might hold it, unless another leaves none.
+            Some(rule) => {
+                let whole = |other: &Rule| other.scope == Scope::Everywhere && exact(other);
+                (!rules().any(|other| other.verdict == rule.verdict && whole(other))).then_some(rule)
+            }
+            // Something milder than the default might hold it.
+            None => rules().find(|rule| rule.layer.is_some() && rule.verdict < base.verdict),
         };
         match doubt {
             None => base,

@@ -40,7 +40,7 @@ pub use effect::{Command, Effect, EffectError, Target};
 pub use endpoint::{Endpoint, Host};
 pub use error::{PolicyError, Warning};
 pub use file::{ArgumentRole, ExecutorName, Home, json_schema};
-pub use file_access::{Access, Beneath, Cursor, FileAccess};
+pub use file_access::{Access, Cursor, FileAccess};
 pub use git::{GitConfig, Repository};
 pub use judge::{Caller, Judge};
 pub use machine::Machine;

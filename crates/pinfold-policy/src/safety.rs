@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -234,6 +235,20 @@ impl NetworkAccess {
     /// Judges a connection, a published port or a socket.
     pub fn decide(&self, target: Target) -> Decision {
         self.standpoint.judge().decide(&[Effect::network(target)])
+    }
+
+    /// Why an allowed name may not be dialled at the address that it resolves to, if it may not.
+    ///
+    /// A private address must be allowed in its own right. A public one must only escape the rules that name it.
+    pub fn refuses_address(&self, address: SocketAddr) -> Option<Decision> {
+        let (judge, endpoint) = (self.standpoint.judge(), Endpoint::from(address));
+        let is_private = endpoint.host.is_private();
+        let effect = Effect::network(Target::Endpoint(endpoint));
+        let matches = judge.policy.index.matches(&judge.policy.rules, &effect);
+        let mut rules = matches.iter().filter_map(|id| judge.rule(*id));
+        let named =
+            rules.any(|rule| !rule.allows() && rule.scope != Scope::Everywhere && judge.holds(rule, Some(&effect)));
+        (is_private || named).then(|| judge.decide(&[effect])).filter(|decision| decision.verdict != Verdict::Allow)
     }
 
     /// Judges a name lookup, which is allowed if a connection to some port of that host would be.

@@ -173,22 +173,19 @@ impl PathIndex {
         all
     }
 
-    /// The only names that patterns mention next, or `None` if a wildcard whose prospect `matters` could match more.
-    pub(crate) fn next_names<'a>(
-        &'a self,
-        position: &'a Position,
-        matters: impl Fn(Prospect) -> bool,
-    ) -> Option<Vec<&'a OsStr>> {
-        let mut names = Vec::new();
-        for (_, node) in self.active(position) {
-            if (node.repeats || !node.children.globs().is_empty()) && matters(node.prospect) {
-                return None;
-            }
-            names.extend(node.children.literals().map(|(name, _)| name));
-        }
+    /// The names that patterns spell out next, at a fixed depth.
+    pub(crate) fn next_names(&self, position: &Position) -> Vec<&OsStr> {
+        let nodes = position.active.iter().filter_map(|id| self.nodes.get(*id)).filter(|node| !node.repeats);
+        let mut names: Vec<&OsStr> = nodes.flat_map(|node| node.children.literals().map(|(name, _)| name)).collect();
         names.sort_unstable();
         names.dedup();
-        Some(names)
+        names
+    }
+
+    /// What could change through each wildcard that could match next.
+    pub(crate) fn wildcards<'a>(&'a self, position: &'a Position) -> impl Iterator<Item = Prospect> {
+        let wild = self.active(position).filter(|(_, node)| node.repeats || !node.children.globs().is_empty());
+        wild.map(|(_, node)| node.prospect)
     }
 }
 

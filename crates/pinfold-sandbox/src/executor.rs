@@ -1,0 +1,129 @@
+//! What every executor is given, and what it promises.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, PipeWriter, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pinfold_policy::{ExecutorName, SafetyPolicy};
+use serde::Serialize;
+
+use crate::outcome::Outcome;
+use crate::report::Observer;
+
+/// Runs programs in a sandbox. `tests/contract` holds each executor to the same behaviour.
+pub trait Executor: Send + Sync {
+    /// Runs `job` to its end, after which none of its processes is left.
+    ///
+    /// The executor enforces all of `policy`, or starts nothing and names what it can't enforce.
+    fn run(&self, job: &Job, policy: &SafetyPolicy) -> Result<Outcome, ExecutorError>;
+
+    /// Tries each feature that it relies on. `policy` is one that lets the system's `true` run.
+    fn probe(&self, policy: &SafetyPolicy) -> Vec<Feature>;
+}
+
+/// The executor of that name, if this system has it.
+pub fn executor(name: ExecutorName) -> Result<Box<dyn Executor>, ExecutorError> {
+    match name {
+        #[cfg(target_os = "linux")]
+        ExecutorName::Native => Ok(Box::new(crate::Native::default())),
+        _ => Err(ExecutorError::Unavailable("this executor needs Linux".to_owned())),
+    }
+}
+
+/// A program to run, and how to talk to it.
+#[derive(Clone, Default)]
+pub struct Job {
+    /// The program and its arguments, passed on byte for byte.
+    pub command: Vec<OsString>,
+    /// Where it starts: absolute, and without symlinks.
+    pub folder: PathBuf,
+    /// Its standard input.
+    pub input: Input,
+    /// Its standard output and error.
+    pub output: Output,
+    /// The folder that serves as its home under `home = "session"`.
+    pub session_home: Option<PathBuf>,
+    /// A way to signal it.
+    pub control: Option<Control>,
+    /// Hears of each violation as it happens.
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+/// Where a program's standard input comes from.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Input {
+    /// Nowhere, as with `/dev/null`.
+    #[default]
+    Nothing,
+    /// This process's standard input.
+    Inherit,
+    /// These bytes.
+    Bytes(Vec<u8>),
+}
+
+/// Where a program's standard output and error go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Output {
+    /// Into the outcome.
+    #[default]
+    Capture,
+    /// To this process's own, as they are written.
+    Inherit,
+}
+
+/// Signals a running program from another thread. One control serves one run at a time.
+#[derive(Clone, Debug)]
+pub struct Control(Arc<(PipeReader, PipeWriter)>);
+
+impl Control {
+    /// A control that no run uses yet.
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(Arc::new(io::pipe()?)))
+    }
+
+    /// Sends a signal to the program's process group.
+    ///
+    /// After `SIGHUP`, `SIGINT`, `SIGQUIT` or `SIGTERM` it has two seconds to exit, and then the whole tree is killed.
+    pub fn signal(&self, number: i32) -> io::Result<()> {
+        (&self.0.1).write_all(&[u8::try_from(number).map_err(|_| io::ErrorKind::InvalidInput)?])
+    }
+
+    pub(crate) fn signals(&self) -> &PipeReader {
+        &self.0.0
+    }
+}
+
+/// Why nothing was run.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ExecutorError {
+    /// This machine lacks something. The text names it, and the fix.
+    #[error("can't set up the sandbox, so nothing was run: {0}")]
+    Unavailable(String),
+    /// A rule or a limit can't be enforced. The text names it, and the fix.
+    #[error("the sandbox can't enforce {0}")]
+    Unenforceable(String),
+}
+
+impl From<io::Error> for ExecutorError {
+    fn from(error: io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+/// One thing that an executor relies on, as this machine has it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Feature {
+    /// Such as `landlock`.
+    pub name: &'static str,
+    /// Whether it works in full.
+    pub works: bool,
+    /// Whether nothing runs without it.
+    pub required: bool,
+    /// What it gives here or, if it falls short, how to get more.
+    pub detail: String,
+}

@@ -1,0 +1,134 @@
+//! Sets up the services of a sandbox that has started, and makes the outcome when it has ended.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use super::broker::{Broker, Inet};
+use super::init::Farewell;
+use super::landlock::Abi;
+use super::limits::Limits;
+use super::output::{MAX_CAPTURED, Outputs};
+use super::plan::Shield;
+use super::sandbox::Sandbox;
+use super::slots::{Slot, Slots};
+use super::spawn::Init;
+use super::streams::Streams;
+use super::supervise::Supervisor;
+use super::sys;
+use super::watch::Watch;
+use crate::executor::{Job, Output};
+use crate::outcome::{Outcome, Status, Usage, Violation};
+use crate::report::{Report, lock};
+
+/// How long a run that was cut short waits for a reader that has stopped reading.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
+
+/// A sandbox whose command has just started.
+pub(super) struct Started<'a> {
+    pub job: &'a Job,
+    pub policy: &'a pinfold_policy::SafetyPolicy,
+    pub at: Instant,
+    pub init: Init,
+    pub slots: Slots,
+    pub streams: Streams,
+    pub abi: Abi,
+    pub shields: Vec<(PathBuf, Shield)>,
+    pub awaited: Vec<PathBuf>,
+}
+
+/// Ends the sandbox on every way out, since its services hold it alive.
+struct Ending<'a>(&'a Sandbox);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        self.0.init.end();
+        self.0.close();
+    }
+}
+
+impl Started<'_> {
+    pub(super) fn attend(mut self, limits: &mut Limits, report: &Arc<Report>) -> io::Result<Outcome> {
+        self.streams.attach(&mut self.slots)?;
+        let notices = self.slots.take(Slot::Notices).ok_or(io::ErrorKind::NotFound)?;
+        let sockets = [Slot::Dns, Slot::Proxy, Slot::Relay4, Slot::Relay6].map(|slot| self.slots.take(slot));
+        let sandbox = Arc::new(Sandbox::new(self.policy.clone(), self.init, self.slots, Arc::clone(report))?);
+        let ending = Ending(&sandbox);
+
+        let (inet, services) = sockets.iter().any(Option::is_some).then(|| Inet::new(&sandbox, sockets)).unzip();
+        let mut services = services.unwrap_or_default();
+        services.push(Broker::service(&sandbox, notices, self.abi, inet.clone(), self.awaited));
+        services.extend(self.streams.feed.as_mut().map(|feed| feed.service(&sandbox)).transpose()?);
+        let watch = Arc::new(Watch::new(&sandbox, self.shields));
+        let limit = self.policy.max_output.or((self.job.output == Output::Capture).then_some(MAX_CAPTURED));
+        let outputs = Arc::new(Outputs {
+            sandbox: Arc::clone(&sandbox),
+            watch: Arc::clone(&watch),
+            limit,
+            tally: Mutex::default(),
+        });
+        let (busy, idle) = mpsc::channel();
+        for (from, sink) in self.streams.outputs.drain(..) {
+            services.push(outputs.service(from, sink, busy.clone())?);
+        }
+        drop(busy);
+
+        let (control, terminal) = (self.job.control.as_ref(), self.streams.terminal.as_ref());
+        let mut supervisor = Supervisor {
+            sandbox: &sandbox,
+            watch: &watch,
+            limits,
+            control,
+            terminal,
+            services: &mut services,
+            unheeded: None,
+        };
+        let farewell = supervisor.run(self.at)?;
+        let wall = self.at.elapsed();
+        // Without process 1 the mounts are gone, and would all look as if they had come off.
+        watch.settle(farewell.is_some());
+        supervisor.limits.check(&sandbox);
+        drop(ending);
+        supervisor.flush()?;
+        let unheeded = supervisor.unheeded;
+        if sandbox.verdict().is_some() || unheeded.is_some() {
+            idle.recv_timeout(FLUSH_TIME).ok();
+        } else {
+            idle.recv().ok();
+        }
+        self.streams.feed.inspect(|feed| feed.rewind());
+        inet.inspect(|inet| inet.egress.relays.close());
+
+        let ended = sandbox.verdict().cloned().unwrap_or_else(|| by_itself(farewell.as_ref(), unheeded, &sandbox));
+        let tally = std::mem::take(&mut *lock(&outputs.tally));
+        // A command starts in the host's memory, and inherits that as its peak.
+        let largest = farewell.as_ref().map(|end| end.peak_memory).filter(|peak| *peak > sys::own_peak_memory());
+        let usage = Usage {
+            wall_ms: wall.as_millis() as u64,
+            cpu_ms: farewell.map_or(0, |end| end.cpu.as_millis() as u64),
+            peak_memory_bytes: limits.peak_memory().or(largest.map(|kib| kib << 10)),
+            output_bytes: tally.total,
+        };
+        let truncated = tally.is_cut || sandbox.verdict().is_some();
+        Ok(Outcome { stdout: tally.stdout, stderr: tally.stderr, truncated, usage, ..ended })
+    }
+}
+
+fn by_itself(farewell: Option<&Farewell>, unheeded: Option<Signal>, sandbox: &Sandbox) -> Outcome {
+    let status = farewell.map(|farewell| farewell.status);
+    let signal = unheeded.map(Signal::as_raw).or(status.and_then(|status| status.signal()));
+    let (status, exit_code) = match (signal, status.and_then(|status| status.code())) {
+        (Some(signal), _) => (Status::Signaled, 128 + signal),
+        (None, Some(code)) => (Status::Exited, code),
+        (None, None) => return Outcome::imposed(Status::Stopped, "the sandbox was killed from outside"),
+    };
+    // A shell exits with the code that its last command died with.
+    if exit_code == 128 + libc::SIGXFSZ && sandbox.policy.max_file_size.is_some() {
+        sandbox.report.add(Violation::new("max_file_size", "a write was refused by `max_file_size`"));
+    }
+    Outcome { status, exit_code, ..Outcome::default() }
+}

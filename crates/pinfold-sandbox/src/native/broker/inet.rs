@@ -1,0 +1,263 @@
+//! TCP and UDP in a sandbox's own network, which has only a loopback interface.
+//!
+//! A connection that the rules allow is dialled by the host, and the program's socket is connected to a relay in its
+//! place. Whatever gets past the broker has nowhere to go.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, BufRead, BufReader};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+use std::{fs, thread};
+
+use pinfold_policy::{Endpoint, Environment, Reach, Target, Verdict};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, Result};
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use rustix::thread::ThreadNameSpaceType;
+
+use super::notice::{Notice, Reply};
+use crate::egress::{DialError, Egress, STAND_IN_MASK, STAND_IN_RANGE};
+use crate::native::sandbox::{Sandbox, Service};
+use crate::native::slots::{Slot, Slots};
+use crate::native::step::{Action, Need, Step};
+use crate::report::lock;
+
+const DNS_PORT: u16 = 53;
+/// These two lie above the ports that the kernel hands out.
+const PROXY_PORT: u16 = 61080;
+const RELAY_PORT: u16 = 61081;
+/// How long a `connect` waits to learn whether the dial fails. A later failure resets the connection instead.
+const DIAL_WAIT: Duration = Duration::from_millis(250);
+const ACCEPT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
+
+const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+
+/// The steps that furnish the private network, and the variables that point at its proxy.
+pub(crate) fn network_steps(reach: Reach, environment: &mut Environment) -> Vec<Step> {
+    let serve = |slot, kind, address: IpAddr, port, need| {
+        let address = SocketAddr::new(address, port);
+        Step(Action::Socket { slot, family: family_of(address), kind, address: Some(address) }, need)
+    };
+    let [v4, v6] = LOOPBACKS;
+    // With only loopback addresses, the C library would think that there is no IPv4 and look up no names.
+    let alias = (reach == Reach::Listed).then_some((STAND_IN_RANGE, STAND_IN_MASK));
+    let mut steps = vec![
+        Step(Action::Loopback { alias }, Need::Always),
+        serve(Slot::Dns, SocketType::DGRAM, v4, DNS_PORT, Need::Always),
+    ];
+    if reach == Reach::Listed {
+        steps.push(serve(Slot::Proxy, SocketType::STREAM, v4, PROXY_PORT, Need::Always));
+        steps.push(serve(Slot::Relay4, SocketType::STREAM, Ipv4Addr::UNSPECIFIED.into(), RELAY_PORT, Need::Always));
+        steps.push(serve(Slot::Relay6, SocketType::STREAM, v6, RELAY_PORT, Need::Optional));
+        let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+        for (name, value) in [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1")]
+        {
+            environment.extend([name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into())));
+        }
+    }
+    steps
+}
+
+pub(crate) struct Inet {
+    sandbox: Arc<Sandbox>,
+    pub egress: Egress,
+    /// For IPv4 and IPv6. The lock keeps one connection at a time in each queue.
+    relays: Mutex<[Option<TcpListener>; 2]>,
+    /// The ports on which the sandbox has listened, and at which address.
+    own: Mutex<HashMap<u16, IpAddr>>,
+    published: Mutex<HashSet<u16>>,
+}
+
+impl Inet {
+    /// Takes over the sockets that [`network_steps`] made, in the order DNS, proxy and the two relays.
+    pub(crate) fn new(sandbox: &Arc<Sandbox>, sockets: [Option<OwnedFd>; 4]) -> (Arc<Self>, Vec<Service>) {
+        let [dns, proxy, v4, v6] = sockets;
+        let inet = Arc::new(Self {
+            sandbox: Arc::clone(sandbox),
+            egress: Egress::new(sandbox.policy.allow_network.clone(), Arc::clone(&sandbox.report)),
+            relays: Mutex::new([v4, v6].map(|relay| relay.map(TcpListener::from))),
+            own: Mutex::default(),
+            published: Mutex::default(),
+        });
+        let (for_dns, for_proxy) = (Arc::clone(&inet), Arc::clone(&inet));
+        let dns = dns.map(|socket| Service::new(socket, move |socket| for_dns.serve_dns(&socket.into())));
+        let proxy = proxy.map(|listener| {
+            Service::new(listener, move |listener| {
+                for_proxy.accept(&listener.into(), |inet, client| inet.egress.proxy(client))
+            })
+        });
+        (inet, dns.into_iter().chain(proxy).collect())
+    }
+
+    fn serve_dns(&self, socket: &UdpSocket) {
+        let mut query = [0; 1500];
+        while self.sandbox.wait_for(socket, PollFlags::IN).is_some() {
+            let Ok((length, client)) = socket.recv_from(&mut query) else { continue };
+            if let Some(reply) = query.get(..length).and_then(|query| self.egress.answer(query)) {
+                socket.send_to(&reply, client).ok();
+            }
+        }
+    }
+
+    fn accept(
+        self: Arc<Self>,
+        listener: &TcpListener,
+        serve: impl Fn(&Self, TcpStream) -> io::Result<()> + Copy + Send + 'static,
+    ) {
+        while self.sandbox.wait_for(listener, PollFlags::IN).is_some() {
+            match (listener.accept(), Arc::clone(&self)) {
+                (Ok((client, _)), inet) => self.sandbox.work(move || drop(serve(&inet, client))),
+                // Out of descriptors, most likely. The connection stays in the queue.
+                (Err(_), _) => thread::sleep(DIAL_WAIT),
+            }
+        }
+    }
+
+    /// `None` if the connection stays inside the sandbox.
+    pub(super) fn connect(
+        self: &Arc<Self>,
+        notice: &Notice,
+        socket: &OwnedFd,
+        address: SocketAddr,
+    ) -> Result<Option<Reply>> {
+        let (endpoint, port) = (self.egress.endpoint(address), address.port());
+        let is_loopback = Endpoint::from(address).host.known_address().is_some_and(|address| address.is_loopback());
+        if sockopt::socket_type(socket)? != SocketType::STREAM {
+            // Connecting a datagram socket sends nothing, and the C library does it to sort addresses.
+            let is_local = is_loopback || port == 0 || endpoint != address.into();
+            return if is_local { Ok(None) } else { self.egress.admit(&endpoint).map(|()| None).map_err(errno) };
+        }
+        if is_loopback && (port == PROXY_PORT || lock(&self.own).contains_key(&port)) || port == 0 {
+            return Ok(None);
+        }
+        let decision = self.sandbox.policy.allow_network.decide(Target::Endpoint(endpoint.clone()));
+        if decision.verdict != Verdict::Allow {
+            // A program that waits for its own server to come up isn't trying to get out.
+            if is_loopback && !host_listens_on(port) {
+                return Ok(None);
+            }
+            self.sandbox.report.add(decision);
+            return Err(Errno::ACCESS);
+        }
+        // Some programs call `connect` again to learn how the first call went.
+        if net::getpeername(socket).is_ok() {
+            return Ok(None);
+        }
+        self.forward(notice, socket, address, endpoint).map(Some)
+    }
+
+    fn forward(
+        self: &Arc<Self>,
+        notice: &Notice,
+        socket: &OwnedFd,
+        asked: SocketAddr,
+        endpoint: Endpoint,
+    ) -> Result<Reply> {
+        let is_stand_in = endpoint != asked.into();
+        let (sender, dialled) = mpsc::channel();
+        let inet = Arc::clone(self);
+        thread::Builder::new().spawn(move || sender.send(inet.egress.dial(&endpoint))).map_err(|_| Errno::AGAIN)?;
+        let early = dialled.recv_timeout(DIAL_WAIT).ok().transpose().map_err(errno)?;
+
+        let (inner, connected) = self.link(socket, asked, is_stand_in)?;
+        notice.reply(connected.map(|()| Reply::Return(0)));
+        match early.or_else(|| dialled.recv().ok()?.ok()) {
+            Some(outer) => {
+                let inet = Arc::clone(self);
+                // This thread holds the program's socket open, which would hide the program's closing it.
+                self.sandbox.work(move || drop(inet.egress.relays.join(inner, outer)));
+            }
+            None => sockopt::set_socket_linger(&inner, Some(Duration::ZERO))?,
+        }
+        Ok(Reply::Return(0))
+    }
+
+    /// Connects the program's socket to the relay. Gives the relay's end, and what the program's call returns.
+    fn link(&self, socket: &OwnedFd, asked: SocketAddr, is_stand_in: bool) -> Result<(TcpStream, Result<()>)> {
+        let relays = lock(&self.relays);
+        let [v4, v6] = &*relays;
+        let (relay, address) = match asked.ip().to_canonical() {
+            IpAddr::V6(_) => (v6, Ipv6Addr::LOCALHOST.into()),
+            _ if is_stand_in => (v4, asked.ip()),
+            _ if asked.is_ipv6() => (v4, Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
+            _ => (v4, Ipv4Addr::LOCALHOST.into()),
+        };
+        let relay = relay.as_ref().ok_or(Errno::NETUNREACH)?;
+        let connected = match net::connect(socket, &SocketAddr::new(address, RELAY_PORT)) {
+            result @ (Ok(()) | Err(Errno::INPROGRESS)) => result,
+            Err(errno) => return Err(errno),
+        };
+        let port = SocketAddr::try_from(net::getsockname(socket)?)?.port();
+        while poll(&mut [PollFd::new(relay, PollFlags::IN)], Some(&ACCEPT_WAIT)) != Ok(0) {
+            let (inner, peer) = relay.accept().map_err(|error| errno(DialError::Failed(error)))?;
+            if peer.port() == port {
+                return Ok((inner, connected));
+            }
+        }
+        Err(Errno::TIMEDOUT)
+    }
+
+    /// Notes the port as the sandbox's own, and publishes it on the host's loopback if the rules say so.
+    pub(super) fn listen(self: &Arc<Self>, socket: &OwnedFd, backlog: i32) -> Result<()> {
+        // A socket that isn't bound gets its port by listening.
+        net::listen(socket, backlog)?;
+        let address = SocketAddr::try_from(net::getsockname(socket)?)?;
+        let port = address.port();
+        let [v4, v6] = LOOPBACKS;
+        let reachable = match address.ip().to_canonical() {
+            IpAddr::V4(Ipv4Addr::UNSPECIFIED) => v4,
+            IpAddr::V6(Ipv6Addr::UNSPECIFIED) => v6,
+            address => address,
+        };
+        lock(&self.own).insert(port, reachable);
+        let mut published = lock(&self.published);
+        if published.contains(&port)
+            || self.sandbox.policy.allow_network.decide(Target::Listen(port)).verdict != Verdict::Allow
+        {
+            return Ok(());
+        }
+        let outer = TcpListener::bind((v4, port)).map_err(|error| errno(DialError::Failed(error)))?;
+        published.insert(port);
+        for listener in [outer].into_iter().chain(TcpListener::bind((v6, port))) {
+            let inet = Arc::clone(self);
+            self.sandbox.work(move || inet.accept(&listener, move |inet, outer| inet.admit(outer, port)));
+        }
+        Ok(())
+    }
+
+    /// Passes a connection to a published port on to the server inside.
+    fn admit(&self, outer: TcpStream, port: u16) -> io::Result<()> {
+        let address = SocketAddr::new(*lock(&self.own).get(&port).ok_or(io::ErrorKind::NotFound)?, port);
+        let action =
+            Action::Socket { slot: Slot::Socket, family: family_of(address), kind: SocketType::STREAM, address: None };
+        let mut slots = Slots::new();
+        self.sandbox.init.enter(ThreadNameSpaceType::NETWORK, &[Step(action, Need::Always)], &slots)?;
+        let inner = slots.take(Slot::Socket).ok_or(Errno::BADF)?;
+        net::connect(&inner, &address)?;
+        self.egress.relays.join(inner.into(), outer)
+    }
+}
+
+fn family_of(address: SocketAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 }
+}
+
+fn errno(error: DialError) -> Errno {
+    match error {
+        DialError::Refused(_) => Errno::ACCESS,
+        DialError::Failed(error) => Errno::from_io_error(&error).unwrap_or(Errno::HOSTUNREACH),
+    }
+}
+
+fn host_listens_on(port: u16) -> bool {
+    const LISTENING: &str = "0A";
+    let suffix = format!(":{port:04X}");
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::File::open).any(|table| {
+        let lines = BufReader::new(table).lines().map_while(io::Result::ok).skip(1);
+        // The kernel lists these first.
+        let mut listening = lines.take_while(|line| line.split_whitespace().nth(3) == Some(LISTENING));
+        listening.any(|line| line.split_whitespace().nth(1).is_some_and(|local| local.ends_with(&suffix)))
+    })
+}

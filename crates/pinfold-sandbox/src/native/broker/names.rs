@@ -1,0 +1,185 @@
+//! Judges the creation and removal of names, for the rules that mounts and Landlock can't hold: a deny on a name that
+//! doesn't exist yet, and writing without deleting. It also creates an allowed path whose folder is read-only.
+//!
+//! The two refusals stop a program that does such a thing in the ordinary way. One that races the check gets past
+//! it, and the outcome says so.
+
+use std::collections::HashSet;
+use std::ffi::c_long;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use pinfold_policy::{Access, Capability, Effect, ResolvedPath, Target};
+use rustix::fs::{self, AtFlags, CWD, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::MountAttrFlags;
+use rustix::thread::ThreadNameSpaceType;
+
+use super::Broker;
+use super::notice::{Notice, Reply, follow, is_private};
+use crate::native::step::{Action, Need, Place, Step, WRITABLE};
+use crate::report::lock;
+
+/// How many of the names that a run creates it may also remove under a rule that only lets it write.
+const MAX_CREATED: usize = 200_000;
+
+/// Which arguments spell a name: the folder's descriptor, if the call takes one, and the path.
+#[derive(Clone, Copy)]
+struct Name(Option<usize>, usize);
+
+#[derive(Clone, Copy)]
+enum Creates {
+    Nothing,
+    /// The flags follow the path, then the mode.
+    ByOpening(Name),
+    /// The mode follows the path.
+    Folder(Name),
+    Other(Name),
+}
+
+pub(crate) struct NameCall {
+    pub number: c_long,
+    removes: Option<Name>,
+    creates: Creates,
+}
+
+impl NameCall {
+    /// The argument that says whether the call creates anything.
+    pub(crate) fn open_flags(&self) -> Option<usize> {
+        if let Creates::ByOpening(Name(_, path)) = self.creates { Some(path + 1) } else { None }
+    }
+}
+
+const fn call(number: c_long, removes: Option<Name>, creates: Creates) -> NameCall {
+    NameCall { number, removes, creates }
+}
+
+const AT: Name = Name(Some(0), 1);
+
+pub(crate) const NAME_CALLS: &[NameCall] = &[
+    call(libc::SYS_openat, None, Creates::ByOpening(AT)),
+    call(libc::SYS_mkdirat, None, Creates::Folder(AT)),
+    call(libc::SYS_mknodat, None, Creates::Other(AT)),
+    call(libc::SYS_symlinkat, None, Creates::Other(Name(Some(1), 2))),
+    call(libc::SYS_linkat, None, Creates::Other(Name(Some(2), 3))),
+    call(libc::SYS_unlinkat, Some(AT), Creates::Nothing),
+    call(RENAMEAT, Some(AT), Creates::Other(Name(Some(2), 3))),
+    call(libc::SYS_renameat2, Some(AT), Creates::Other(Name(Some(2), 3))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_open, None, Creates::ByOpening(Name(None, 0))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_creat, None, Creates::Other(Name(None, 0))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_mkdir, None, Creates::Folder(Name(None, 0))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_mknod, None, Creates::Other(Name(None, 0))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_symlink, None, Creates::Other(Name(None, 1))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_link, None, Creates::Other(Name(None, 1))),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_unlink, Some(Name(None, 0)), Creates::Nothing),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_rmdir, Some(Name(None, 0)), Creates::Nothing),
+    #[cfg(target_arch = "x86_64")]
+    call(libc::SYS_rename, Some(Name(None, 0)), Creates::Other(Name(None, 1))),
+];
+
+const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+
+pub(super) struct Names {
+    awaited: Vec<PathBuf>,
+    created: HashSet<PathBuf>,
+}
+
+impl Names {
+    pub(super) fn new(awaited: Vec<PathBuf>) -> Self {
+        Self { awaited, created: HashSet::new() }
+    }
+}
+
+impl Broker {
+    pub(super) fn name_call(&self, notice: &Notice) -> Result<Reply> {
+        let call = NAME_CALLS.iter().find(|call| call.number == notice.number()).ok_or(Errno::NOSYS)?;
+        let (files, mut names) = (&self.sandbox.policy.allow_filesystem, lock(&self.names));
+        if let Some((path, true)) = call.removes.and_then(|name| self.locate(notice, name)) {
+            let is_own = || path.ancestors().any(|path| names.created.contains(path));
+            if !files.at(&path).access.contains(Access::DELETE) && !is_own() {
+                return Err(self.refuse_name(Capability::FileDelete, path));
+            }
+        }
+        let (Creates::ByOpening(name) | Creates::Folder(name) | Creates::Other(name)) = call.creates else {
+            return Ok(Reply::Continue);
+        };
+        let Some((path, false)) = self.locate(notice, name) else { return Ok(Reply::Continue) };
+        let at = files.at(&path);
+        if at.forbidden.contains(Access::WRITE) && !names.awaited.iter().any(|awaited| awaited.starts_with(&path)) {
+            return Err(self.refuse_name(Capability::FileWrite, path));
+        }
+        if !at.access.contains(Access::DELETE) && names.created.len() < MAX_CREATED {
+            names.created.insert(path.clone());
+        }
+        let is_awaited = names.awaited.contains(&path);
+        match call.creates {
+            Creates::Folder(Name(_, argument)) if names.awaited.iter().any(|awaited| awaited.starts_with(&path)) => {
+                let (folder, name) = on_host(&path)?;
+                fs::mkdirat(folder, name, mode(notice.int(argument + 1)))?;
+                if is_awaited {
+                    self.open_up(&path)?;
+                }
+                Ok(Reply::Return(0))
+            }
+            Creates::ByOpening(Name(_, argument)) if is_awaited => {
+                let asked = OFlags::from_bits_truncate(notice.int(argument + 1) as u32);
+                self.create_file(notice, &path, asked, mode(notice.int(argument + 2)))
+            }
+            _ => Ok(Reply::Continue),
+        }
+    }
+
+    /// The real path of a name that isn't in a private folder, and whether something has that name.
+    fn locate(&self, notice: &Notice, Name(folder, path): Name) -> Option<(PathBuf, bool)> {
+        let folder = folder.map_or(libc::AT_FDCWD, |argument| notice.int(argument));
+        let path = notice.absolute(folder, &notice.path(path).ok()?).ok()?;
+        let (name, (folder, real)) = (path.file_name()?, follow(&self.sandbox, path.parent()?).ok()?);
+        if is_private(&self.sandbox, &folder).ok()? || real.starts_with("/dev/shm/home") {
+            return None;
+        }
+        Some((real.join(name), fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok()))
+    }
+
+    fn create_file(&self, notice: &Notice, path: &Path, asked: OFlags, mode: Mode) -> Result<Reply> {
+        let reads = asked & OFlags::ACCMODE != OFlags::WRONLY;
+        if reads && !self.sandbox.policy.allow_filesystem.at(path).access.contains(Access::READ) {
+            return Err(self.refuse_name(Capability::FileRead, path.to_owned()));
+        }
+        let (folder, name) = on_host(path)?;
+        let flags = asked & (OFlags::ACCMODE | OFlags::APPEND | OFlags::NONBLOCK);
+        let file = fs::openat(folder, name, flags | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC, mode)?;
+        self.open_up(path)?;
+        Ok(Reply::Return(notice.install(file.as_fd(), None, asked.contains(OFlags::CLOEXEC))?.into()))
+    }
+
+    /// Makes a path writable that has just been created.
+    fn open_up(&self, path: &Path) -> Result<()> {
+        let (from, to) = (Place::view(path), Place::view(path));
+        let bind = Action::Bind { from, to, set: WRITABLE, clear: MountAttrFlags::MOUNT_ATTR_RDONLY };
+        self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::Always)], &self.sandbox.slots)
+    }
+
+    fn refuse_name(&self, capability: Capability, path: PathBuf) -> Errno {
+        let effect = Effect { capability, target: Target::File(ResolvedPath::real(path)) };
+        self.sandbox.report.add(self.sandbox.policy.decide(effect));
+        Errno::ACCESS
+    }
+}
+
+/// The folder of `path` in the host's own tree, and its name in that.
+fn on_host(path: &Path) -> Result<(std::os::fd::OwnedFd, &std::ffi::OsStr)> {
+    let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    Ok((fs::openat2(CWD, folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, name))
+}
+
+fn mode(asked: i32) -> Mode {
+    Mode::from_raw_mode(asked as u32 & 0o777)
+}

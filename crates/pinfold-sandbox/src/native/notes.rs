@@ -1,0 +1,71 @@
+//! Says what holds a run, and where that is wider or narrower than the rules.
+
+use std::collections::BTreeMap;
+
+use pinfold_policy::{ExecutorName, Reach, SafetyPolicy};
+
+use super::landlock::Abi;
+use super::limits::Limits;
+use super::plan::Plan;
+use crate::outcome::Enforced;
+
+/// How many paths one note lists.
+const MAX_LISTED: usize = 5;
+
+const UNDELETABLE: &str = "write and delete can't be kept wholly apart: a writable file can be emptied or replaced by \
+    a rename, a run may remove what it created, and the check on other removals is pinfold's, which a program could race";
+const NEW_NAMES_CHECKED: &str =
+    "a denied name that doesn't exist yet is kept from being created by pinfold's check, which a program could race";
+const NEW_NAMES_OPEN: &str = "a name that a preset or a built-in rule denies can be created if it doesn't exist yet";
+const GIT_FOLDER: &str = "git's folder is open by a `repo` rule, though no `file` rule opens it";
+const NO_UDP: &str = "only TCP is forwarded to the allowed hosts";
+const OLD_LANDLOCK: &str = "this kernel's Landlock can't guard Unix sockets, so pinfold makes every connection and refuses Unix datagram sockets";
+
+pub(super) fn enforced(
+    policy: &SafetyPolicy,
+    plan: &Plan,
+    limits: &Limits,
+    abi: Abi,
+    reach: Reach,
+    checks_new_names: bool,
+) -> Enforced {
+    let caveats = [
+        (plan.has_undeletable, UNDELETABLE),
+        (checks_new_names, NEW_NAMES_CHECKED),
+        (plan.is_anything_writable && !checks_new_names, NEW_NAMES_OPEN),
+        (policy.allow_filesystem.opens_git_folder(), GIT_FOLDER),
+        (reach == Reach::Listed, NO_UDP),
+        (!abi.guards_sockets(), OLD_LANDLOCK),
+    ];
+    let mut notes: Vec<String> =
+        caveats.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect();
+    let mut by_cause: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for (path, why) in &plan.narrowed {
+        by_cause.entry(why).or_default().push(policy.show(path));
+    }
+    for (why, paths) in &by_cause {
+        let more = if paths.len() > MAX_LISTED { ", …" } else { "" };
+        notes.push(format!("{why}: {}{more}", paths.get(..MAX_LISTED).unwrap_or(paths).join(", ")));
+    }
+
+    let own = [
+        policy.timeout.map(|_| ("timeout", "pinfold")),
+        policy.max_output.map(|_| ("max_output", "pinfold")),
+        (!policy.allow_subprocess).then_some(("allow_subprocess", "seccomp")),
+    ];
+    let mut means = own.into_iter().flatten().collect();
+    limits.describe(&mut means, &mut notes);
+    Enforced {
+        executor: ExecutorName::Native,
+        layers: vec!["namespaces", "landlock", "seccomp"],
+        network: match reach {
+            Reach::Nothing => "off",
+            Reach::Listed => "allowlist",
+            Reach::Everything => "host",
+        },
+        limits: means,
+        judged_only: policy.judged_only(),
+        narrowed: by_cause.into_values().flatten().collect(),
+        notes,
+    }
+}

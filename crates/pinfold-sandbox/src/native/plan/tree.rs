@@ -1,0 +1,215 @@
+//! Walks the survey from the root down, adding Landlock rights where the rules open up and mounts where they close.
+//!
+//! | The rules take away | Mount |
+//! | --- | --- |
+//! | Reading, with nothing open beneath | A mask: an empty file or folder of mode 000, read-only |
+//! | Reading, with something open beneath | A cover: a folder of masks, one for each real entry, with holes |
+//! | Writing | The same files again, read-only |
+
+use std::fs;
+use std::path::Path;
+
+use pinfold_policy::Access;
+
+use super::{Planner, Shield, closed_file, mask};
+use crate::native::ids::MASKS;
+use crate::native::landlock::Rights;
+use crate::native::step::{Action, Entry, Need, Place, READ_ONLY, WRITABLE, c_string};
+use crate::survey::{Kind, Node};
+
+const WRITE_ONLY: &str = "what can't be read inside a readable folder can't be written or deleted either";
+const DELETE_ONLY: &str = "what can't be written inside a writable folder can't be deleted either";
+const OPAQUE: &str = "a folder that can't be searched for denied names is closed";
+const NO_PARENT: &str =
+    "a new entry can't be opened in full in a folder that is closed to reading; create it before the run";
+
+/// What an entry gets from the folders above it, if nothing more is done.
+#[derive(Clone, Copy)]
+pub(super) struct Above {
+    pub granted: Rights,
+    pub is_writable: bool,
+    pub ground: Ground,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ground {
+    /// The real entry is there.
+    Real,
+    /// A mask stands in for it.
+    Cover,
+    /// An empty mount point stands in for it, in one of the sandbox's own folders.
+    Private,
+}
+
+impl Node {
+    fn rights(&self) -> Rights {
+        match self.kind {
+            Kind::Folder => Rights::of(self.access, self.inside),
+            _ => Rights::of(Access::empty(), self.access),
+        }
+    }
+
+    /// Whether the sandbox needs a way to this node, or to one beneath it.
+    pub(super) fn is_needed(&self) -> bool {
+        self.any(&|node| node.kind != Kind::Absent && (node.is_kept || node.access.contains(Access::READ)))
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.kind == Kind::Absent && self.any(&|node| node.access.contains(Access::WRITE))
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// Returns whether something at or beneath `node` is closed, so that moving the node would open it.
+    pub(super) fn visit(&mut self, node: &'a Node, above: Above) -> bool {
+        let closes = match node.kind {
+            Kind::Absent => return self.absent(node, above),
+            Kind::Link => return self.link(node, above),
+            Kind::File | Kind::Folder => {
+                let relevant = if node.kind == Kind::Folder { Rights::SEE } else { Rights::READ };
+                let sees_too_much = (above.granted - node.rights()).intersects(relevant);
+                match sees_too_much || above.ground != Ground::Real && node.rights().is_empty() {
+                    true => self.hide(node, above),
+                    false => self.show(node, above),
+                }
+            }
+        };
+        if closes && node.kind == Kind::Folder && can_move(above) {
+            self.pins.push((&node.path, true));
+        }
+        closes
+    }
+
+    fn show(&mut self, node: &'a Node, above: Above) -> bool {
+        let (wanted, is_folder) = (node.rights(), node.kind == Kind::Folder);
+        let only_deletes = is_folder && wanted.contains(Rights::DELETE) && !above.granted.contains(Rights::WRITE);
+        let keeps_delete = !is_folder && wanted.contains(Rights::DELETE) && !above.granted.contains(Rights::WRITE);
+        let is_writable = (wanted.contains(Rights::WRITE) || only_deletes || keeps_delete && above.is_writable)
+            && !["/sys", "/proc"].iter().any(|tree| node.path.starts_with(tree));
+        let closes = above.is_writable && !is_writable;
+        if above.ground != Ground::Real || is_writable != above.is_writable {
+            let flags = if is_writable { WRITABLE } else { READ_ONLY };
+            self.bind(Place::host(&node.path), Place::view(&node.path), flags, Need::IfPresent);
+        }
+        if closes && above.ground == Ground::Real {
+            self.plan.shields.push((node.path.clone(), Shield::ReadOnly));
+            self.narrow(node, wanted.contains(Rights::DELETE) && !node.path.starts_with("/sys"), DELETE_ONLY);
+        }
+        let undeletable = is_writable && !wanted.contains(Rights::DELETE);
+        self.plan.has_undeletable |= undeletable && (is_folder || can_move(above));
+        self.plan.is_anything_writable |= is_writable;
+
+        // Rights can't be added to a running sandbox, so the right to write an awaited path is given to its folder,
+        // where the read-only mount holds it back.
+        let awaits = !is_writable && node.children.iter().any(Node::is_awaited);
+        let granted = above.granted | wanted | if awaits { Rights::WRITE } else { Rights::empty() };
+        self.allow(&node.path, granted - above.granted, is_folder);
+        let beneath = self.children(node, Above { granted, is_writable, ground: Ground::Real });
+        closes || beneath || undeletable && above.granted.contains(Rights::DELETE)
+    }
+
+    fn hide(&mut self, node: &'a Node, above: Above) -> bool {
+        self.narrow(node, node.inside.intersects(Access::CHANGE), WRITE_ONLY);
+        self.narrow(node, node.is_opaque, OPAQUE);
+        if node.kind == Kind::Folder && node.is_needed() {
+            self.cover(node, above);
+        } else {
+            if above.ground != Ground::Cover {
+                self.bind(mask(node.kind == Kind::Folder), Place::view(&node.path), READ_ONLY, Need::IfPresent);
+            }
+            for inner in &node.children {
+                self.narrow(inner, inner.any(&|node| node.access.intersects(Access::CHANGE)), WRITE_ONLY);
+            }
+        }
+        if above.ground == Ground::Real {
+            self.plan.shields.push((node.path.clone(), Shield::Mask));
+        }
+        true
+    }
+
+    fn cover(&mut self, node: &'a Node, above: Above) {
+        self.covers += 1;
+        let cover = Place::stage(MASKS).join(self.covers.to_string());
+        self.make(&cover, Entry::Folder(0o700), Need::Always);
+        let listed = fs::read_dir(&node.path).into_iter().flatten().flatten();
+        let others = listed.filter_map(|entry| Some((entry.file_name(), Kind::from(entry.file_type().ok()?))));
+        let is_child = |name: &std::ffi::OsStr| node.children.binary_search_by(|child| child.name().cmp(name)).is_ok();
+        let others = others.filter(|(name, _)| !is_child(name)).map(|(name, kind)| (name, kind, node.singled_out));
+        let children = node.children.iter().map(|child| (child.name().to_owned(), child.kind, child.singled_out));
+        for (name, kind, singled_out) in children.chain(others) {
+            let entry = match kind {
+                Kind::Absent => continue,
+                Kind::Folder => Entry::Folder(0),
+                // A link is judged where it leads, unless a deny names it.
+                Kind::Link if !singled_out.contains(Access::READ) => link_like(&node.path.join(&name)),
+                Kind::File | Kind::Link => closed_file(),
+            };
+            self.make(&cover.join(name), entry, Need::Always);
+        }
+        let listing = node.rights() & Rights::LIST;
+        self.push(
+            Action::SetMode { at: cover.clone(), mode: if listing.is_empty() { 0o111 } else { 0o555 } },
+            Need::Always,
+        );
+        self.bind(cover, Place::view(&node.path), READ_ONLY, Need::IfPresent);
+        self.allow(&node.path, listing - above.granted, true);
+        self.children(node, Above { granted: above.granted | listing, is_writable: false, ground: Ground::Cover });
+    }
+
+    fn children(&mut self, node: &'a Node, above: Above) -> bool {
+        match node.path == Path::new("/") {
+            true => self.top_level(above),
+            false => node.children.iter().fold(false, |closes, child| self.visit(child, above) | closes),
+        }
+    }
+
+    /// A link can't be made read-only or closed, only masked or held in place.
+    fn link(&mut self, node: &'a Node, above: Above) -> bool {
+        if above.ground != Ground::Real {
+            return false;
+        }
+        if node.singled_out.contains(Access::READ) {
+            self.bind(mask(false), Place::view(&node.path), READ_ONLY, Need::IfPresent);
+            self.plan.shields.push((node.path.clone(), Shield::Mask));
+            return true;
+        }
+        let is_held = node.leads_to_a_deny || node.singled_out.intersects(Access::CHANGE);
+        if is_held && can_move(above) {
+            self.pins.push((&node.path, false));
+        }
+        is_held
+    }
+
+    fn absent(&mut self, node: &'a Node, above: Above) -> bool {
+        if !node.access.contains(Access::READ) && above.granted.contains(Rights::READ) && above.ground == Ground::Real {
+            self.plan.shields.push((node.path.clone(), Shield::Vacant));
+        } else if node.access.contains(Access::WRITE) && !above.is_writable {
+            let is_unreadable = node.access.contains(Access::READ) && !above.granted.contains(Rights::READ);
+            self.narrow(node, above.ground != Ground::Real || is_unreadable, NO_PARENT);
+            if above.ground == Ground::Real {
+                self.plan.awaited.push(node.path.clone());
+                self.plan.has_undeletable |= !node.access.contains(Access::DELETE);
+                self.plan.is_anything_writable = true;
+                self.children(node, Above { is_writable: true, ..above });
+            }
+        } else {
+            self.children(node, above);
+        }
+        false
+    }
+
+    fn narrow(&mut self, node: &Node, applies: bool, why: &'static str) {
+        if applies {
+            self.plan.narrowed.push((node.path.clone(), why));
+        }
+    }
+}
+
+/// Whether the sandbox could rename or remove an entry of this folder.
+fn can_move(above: Above) -> bool {
+    above.ground == Ground::Real && above.is_writable && above.granted.intersects(Rights::CHANGE)
+}
+
+pub(super) fn link_like(real: &Path) -> Entry {
+    fs::read_link(real).map_or_else(|_| closed_file(), |target| Entry::Link(c_string(target)))
+}

@@ -1,0 +1,161 @@
+//! The seccomp filter. It refuses the calls that could undo the sandbox or reach past it, and sends those that
+//! need a judgement to the broker. Everything else is the business of the namespaces and of Landlock.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_long;
+use std::os::fd::OwnedFd;
+
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use rustix::io::{Errno, Result};
+
+use super::broker::{FORKS, NAME_CALLS};
+use super::sys::descriptor;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xc000_003e;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xc000_00b7;
+
+const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
+const BROKER: u32 = libc::SECCOMP_RET_USER_NOTIF;
+const OPEN_TREE_ATTR: c_long = 467;
+
+/// Mounts, other namespaces, the kernel's own machinery, and the keyring, which no namespace separates.
+#[rustfmt::skip]
+const FORBIDDEN: &[c_long] = &[
+    libc::SYS_mount, libc::SYS_umount2, libc::SYS_pivot_root, libc::SYS_chroot, libc::SYS_open_tree, OPEN_TREE_ATTR,
+    libc::SYS_move_mount, libc::SYS_fsopen, libc::SYS_fsconfig, libc::SYS_fsmount, libc::SYS_fspick,
+    libc::SYS_mount_setattr, libc::SYS_setns, libc::SYS_open_by_handle_at, libc::SYS_fanotify_init,
+    libc::SYS_bpf, libc::SYS_perf_event_open, libc::SYS_userfaultfd, libc::SYS_syslog, libc::SYS_acct,
+    libc::SYS_init_module, libc::SYS_finit_module, libc::SYS_delete_module, libc::SYS_kexec_load, libc::SYS_reboot,
+    libc::SYS_swapon, libc::SYS_swapoff, libc::SYS_quotactl, libc::SYS_quotactl_fd,
+    libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl,
+];
+
+/// These take their arguments where a filter can't see them. Told that they don't exist, libraries use the older ones.
+const ABSENT: [c_long; 4] =
+    [libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+
+const NAMESPACES: i32 = libc::CLONE_NEWUSER
+    | libc::CLONE_NEWNS
+    | libc::CLONE_NEWPID
+    | libc::CLONE_NEWNET
+    | libc::CLONE_NEWIPC
+    | libc::CLONE_NEWUTS
+    | libc::CLONE_NEWCGROUP;
+
+/// What differs from one sandbox's filter to the next.
+#[derive(Clone, Copy)]
+pub(super) struct Options {
+    pub allow_subprocess: bool,
+    /// Whether Landlock keeps outside Unix sockets away. If not, a datagram could be sent to one without connecting.
+    pub kernel_guards_sockets: bool,
+    /// Whether the broker sees files being created and removed.
+    pub watch_names: bool,
+    /// Whether the set of CPUs must stay as it was set.
+    pub fix_affinity: bool,
+}
+
+pub(super) struct Filter(Vec<sock_filter>);
+
+type Code = Vec<sock_filter>;
+
+impl Filter {
+    pub(super) fn new(options: Options) -> Self {
+        let mut calls: Vec<(c_long, Code)> = FORBIDDEN.iter().map(|call| (*call, fail(libc::EPERM))).collect();
+        calls.extend(ABSENT.map(|call| (call, fail(libc::ENOSYS))));
+        calls.extend([libc::SYS_connect, libc::SYS_listen].map(|call| (call, answer(BROKER))));
+        let fork = answer(if options.allow_subprocess { ALLOW } else { BROKER });
+        calls.extend(FORKS.iter().filter(|call| **call != libc::SYS_clone).map(|call| (*call, fork.clone())));
+        let thread = choose(0, BPF_JSET, libc::CLONE_THREAD, answer(ALLOW), fork);
+        calls.push((libc::SYS_clone, choose(0, BPF_JSET, NAMESPACES, fail(libc::EPERM), thread)));
+        calls.push((libc::SYS_unshare, choose(0, BPF_JSET, NAMESPACES, fail(libc::EPERM), answer(ALLOW))));
+        // Both type into a terminal, whose shell would run what they type.
+        let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| request as i32);
+        calls.push((libc::SYS_ioctl, among(1, &typing, &fail(libc::EPERM), answer(ALLOW))));
+        calls.push((libc::SYS_socket, sockets(options, fail(libc::EACCES))));
+        calls.push((libc::SYS_socketpair, sockets(options, answer(BROKER))));
+        if options.fix_affinity {
+            calls.push((libc::SYS_sched_setaffinity, fail(0)));
+        }
+        for call in NAME_CALLS.iter().filter(|_| options.watch_names) {
+            let creating = |flags| choose(flags, BPF_JSET, libc::O_CREAT, answer(BROKER), answer(ALLOW));
+            calls.push((call.number, call.open_flags().map_or_else(|| answer(BROKER), creating)));
+        }
+        calls.sort_by_key(|(call, _)| *call);
+
+        // Another architecture numbers its calls otherwise, as does x32 with its high bit.
+        let known = branch(BPF_JGE, 0x4000_0000, fail(libc::ENOSYS), search(&calls));
+        let native = [vec![load(0)], known].concat();
+        Self([vec![load(4)], branch(BPF_JEQ, ARCHITECTURE, native, answer(libc::SECCOMP_RET_KILL_PROCESS))].concat())
+    }
+
+    /// Puts this process under the filter, and returns the descriptor on which its calls reach the broker.
+    pub(super) fn install(&self) -> Result<OwnedFd> {
+        let length = self.0.len().try_into().map_err(|_| Errno::TOOBIG)?;
+        let program = libc::sock_fprog { len: length, filter: self.0.as_ptr().cast_mut() };
+        // A signal must not restart a call that the broker has already carried out.
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+        // SAFETY: The kernel only reads the program, within its length, and returns a new descriptor.
+        unsafe {
+            descriptor(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program))
+        }
+    }
+}
+
+/// Only the families that a network namespace or the broker confines. vsock, for one, ignores namespaces.
+fn sockets(options: Options, on_unix_datagram: Code) -> Code {
+    let unix = match options.kernel_guards_sockets {
+        true => answer(ALLOW),
+        // Of the types that Unix sockets have, SOCK_DGRAM and its alias SOCK_RAW are those with this bit.
+        false => choose(1, BPF_JSET, libc::SOCK_DGRAM, on_unix_datagram, answer(ALLOW)),
+    };
+    let routes = choose(2, BPF_JEQ, libc::NETLINK_ROUTE, answer(ALLOW), fail(libc::EPROTONOSUPPORT));
+    let rest = among(0, &[libc::AF_INET, libc::AF_INET6], &answer(ALLOW), fail(libc::EAFNOSUPPORT));
+    choose(0, BPF_JEQ, libc::AF_UNIX, unix, choose(0, BPF_JEQ, libc::AF_NETLINK, routes, rest))
+}
+
+/// A binary search for the call's number, which is loaded.
+fn search(calls: &[(c_long, Code)]) -> Code {
+    match calls.split_at(calls.len() / 2) {
+        ([], [(call, code)]) => branch(BPF_JEQ, *call as u32, code.clone(), answer(ALLOW)),
+        (low, high @ [(pivot, _), ..]) => branch(BPF_JGE, *pivot as u32, search(high), search(low)),
+        (_, []) => answer(ALLOW),
+    }
+}
+
+fn among(argument: usize, values: &[i32], then: &Code, otherwise: Code) -> Code {
+    values.iter().fold(otherwise, |rest, value| choose(argument, BPF_JEQ, *value, then.clone(), rest))
+}
+
+/// Branches on the low half of an argument, which is all that the kernel reads of each one that is tested here.
+fn choose(argument: usize, test: u32, value: i32, then: Code, otherwise: Code) -> Code {
+    [vec![load(16 + 8 * argument as u32)], branch(test, value as u32, then, otherwise)].concat()
+}
+
+/// Both arms end in an answer.
+fn branch(test: u32, k: u32, then: Code, otherwise: Code) -> Code {
+    let jump = |jt, jf| sock_filter { code: (BPF_JMP | test) as u16, jt, jf, k };
+    let head = match u8::try_from(then.len()) {
+        Ok(length) => vec![jump(0, length)],
+        Err(_) => vec![jump(1, 0), statement(BPF_JMP | BPF_JA, then.len() as u32)],
+    };
+    [head, then, otherwise].concat()
+}
+
+fn load(offset: u32) -> sock_filter {
+    statement(BPF_LD | BPF_W | BPF_ABS, offset)
+}
+
+fn answer(action: u32) -> Code {
+    vec![statement(BPF_RET, action)]
+}
+
+fn fail(errno: i32) -> Code {
+    answer(libc::SECCOMP_RET_ERRNO | errno as u32)
+}
+
+fn statement(code: u32, k: u32) -> sock_filter {
+    sock_filter { code: code as u16, jt: 0, jf: 0, k }
+}

@@ -1,0 +1,172 @@
+//! Starts a sandbox's processes without copying the host's memory, however large that is.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::path::Path;
+use std::ptr;
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
+
+use pinfold_policy::Environment;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
+use rustix::thread::{ThreadNameSpaceType, futex, move_into_thread_name_spaces};
+
+use super::child::{self, Launch, Stack, Stream};
+use super::ids::Ids;
+use super::seccomp::Filter;
+use super::slots::Slots;
+use super::step::{Step, c_string};
+use super::{init, sys};
+use crate::executor::{ExecutorError, Job};
+
+const NO_NAMESPACES: &str = "it needs unprivileged user namespaces. Check the sysctl `user.max_user_namespaces`; \
+    on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns`; in a container, its seccomp profile";
+
+/// Everything that a sandbox is made from.
+pub(super) struct Blueprint<'a> {
+    pub job: &'a Job,
+    pub program: &'a Path,
+    pub environment: &'a Environment,
+    pub steps: &'a [Step],
+    pub filter: Filter,
+    pub ids: Ids,
+    pub streams: [Stream; 3],
+    pub private_network: bool,
+}
+
+pub(super) enum SpawnError {
+    /// The sandbox stood, but the program couldn't be started in it.
+    Program(Errno),
+    Setup(ExecutorError),
+}
+
+impl<E: Into<ExecutorError>> From<E> for SpawnError {
+    fn from(error: E) -> Self {
+        Self::Setup(error.into())
+    }
+}
+
+/// A sandbox's process 1. When it dies, the kernel kills every other.
+pub(super) struct Init {
+    pub pidfd: OwnedFd,
+    pub farewell: PipeReader,
+}
+
+impl Init {
+    pub(super) fn kill(&self) {
+        process::pidfd_send_signal(&self.pidfd, Signal::KILL).ok();
+    }
+
+    /// Kills the sandbox, and returns when none of its processes is left.
+    pub(super) fn end(&self) {
+        self.kill();
+        let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
+        retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED | any_kind)).ok();
+    }
+
+    /// Runs further steps in the running sandbox's namespaces.
+    pub(super) fn enter(&self, spaces: ThreadNameSpaceType, steps: &[Step], slots: &Slots) -> Result<(), Errno> {
+        let errno = AtomicI32::new(Errno::INTR.raw_os_error());
+        let main = || {
+            let entered = move_into_thread_name_spaces(self.pidfd.as_fd(), spaces | ThreadNameSpaceType::USER);
+            let done = entered.and_then(|()| steps.iter().try_for_each(|step| step.run(slots)));
+            errno.store(done.err().map_or(0, Errno::raw_os_error), SeqCst);
+            0
+        };
+        let (stack, _blocked) = (Stack::new(), sys::SignalsBlocked::new());
+        // SAFETY: With CLONE_VFORK this returns only once the child has exited. Steps don't allocate.
+        let pid = unsafe { stack.start(libc::CLONE_VFORK, &main, ptr::null_mut(), ptr::null_mut()) }?;
+        process::waitpid(Some(pid), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
+        match errno.load(SeqCst) {
+            0 => Ok(()),
+            errno => Err(Errno::from_raw_os_error(errno)),
+        }
+    }
+}
+
+impl Drop for Init {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
+/// Given process 1 when the sandbox is built and the command not yet started.
+pub(super) type Pause<'a> = &'a mut dyn FnMut(Pid) -> Result<(), ExecutorError>;
+
+/// Returns once the command runs. The sandbox dies with the calling thread.
+pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, pause: Option<Pause<'_>>) -> Result<Init, SpawnError> {
+    let (farewell, farewell_end) = io::pipe()?;
+    let words = || plan.job.command.iter().map(c_string);
+    let variables = plan.environment.iter().map(|(name, value)| c_string([name.as_os_str(), value].join("=".as_ref())));
+    let launch = Launch {
+        steps: plan.steps,
+        slots,
+        filter: &plan.filter,
+        capabilities: plan.ids.capabilities,
+        folder: c_string(&plan.job.folder),
+        program: c_string(plan.program),
+        arguments: words().collect(),
+        as_script: [c_string("sh"), c_string(plan.program)].into_iter().chain(words().skip(1)).collect(),
+        environment: variables.collect(),
+        streams: &plan.streams,
+        init: init::executable()?,
+        farewell: farewell_end.into(),
+        host: process::pidfd_open(process::getpid(), PidfdFlags::empty()).map_err(io::Error::from)?,
+        pauses: pause.is_some(),
+        command_stack: Stack::new(),
+        turn: AtomicU32::new(child::HOST),
+        phase: AtomicUsize::new(child::CONFINING),
+        errno: AtomicI32::new(0),
+    };
+    let network = if plan.private_network { libc::CLONE_NEWNET } else { 0 };
+    let spaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
+    let flags = spaces | network | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
+    let (stack, main, mut pidfd) = (Stack::new(), || launch.first(), -1 as c_int);
+    let pid = {
+        let _blocked = sys::SignalsBlocked::new();
+        // SAFETY: This function returns only after `turn` says that the child has left this memory, or after `init`,
+        // which is dropped before all that the child borrows, has killed and awaited it.
+        unsafe { stack.start(flags, &main, &raw mut pidfd, launch.turn.as_ptr()) }
+    };
+    let pid = pid.map_err(|errno| unavailable(&format!("can't create namespaces ({errno}); {NO_NAMESPACES}")))?;
+    // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
+    let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell };
+
+    plan.ids.map(pid).map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
+    pass_turn(&launch.turn);
+    if let Some(pause) = pause.filter(|_| launch.turn.load(SeqCst) == child::HOST) {
+        pause(pid)?;
+        pass_turn(&launch.turn);
+    }
+    let errno = Errno::from_raw_os_error(launch.errno.load(SeqCst).max(1));
+    match launch.phase.load(SeqCst) {
+        child::STARTED if launch.errno.load(SeqCst) == 0 => Ok(init),
+        child::STARTED => {
+            Err(unavailable(&format!("can't start process 1 from memory ({errno}); see `vm.memfd_noexec`")))
+        }
+        child::EXECUTING => Err(SpawnError::Program(errno)),
+        child::ENTERING => Err(unavailable(&format!("can't enter {:?} ({errno})", plan.job.folder))),
+        0 => Err(unavailable(&format!("can't mount in a user namespace ({errno}); {NO_NAMESPACES}"))),
+        number => Err(unavailable(&match plan.steps.get(number) {
+            Some(Step(action, _)) => format!("can't {action} ({errno})"),
+            None => format!("can't start a process under Landlock and seccomp ({errno})"),
+        })),
+    }
+}
+
+/// Lets the child go on, and waits until it pauses again or is gone.
+fn pass_turn(turn: &AtomicU32) {
+    if turn.compare_exchange(child::HOST, child::CHILD, SeqCst, SeqCst) != Err(child::GONE) {
+        futex::wake(turn, futex::Flags::empty(), 1).ok();
+    }
+    while turn.load(SeqCst) == child::CHILD {
+        futex::wait(turn, futex::Flags::empty(), child::CHILD, None).ok();
+    }
+}
+
+fn unavailable(cause: &str) -> SpawnError {
+    ExecutorError::Unavailable(cause.to_owned()).into()
+}

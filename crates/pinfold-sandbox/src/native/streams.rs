@@ -1,0 +1,84 @@
+//! Chooses what a command's three standard streams are: pipes, or a terminal of the sandbox's own.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::fstat;
+
+use super::child::Stream;
+use super::input::{self, Feed};
+use super::output::Sink;
+use super::slots::{Slot, Slots};
+use super::step::{Action, Need, Place, Step};
+use super::terminal::Terminal;
+use crate::executor::{Input, Job, Output};
+
+/// The host's ends of the streams.
+pub(super) struct Streams {
+    pub feed: Option<Feed>,
+    pub outputs: Vec<(OwnedFd, Sink)>,
+    pub terminal: Option<Terminal>,
+    pub has_terminal: bool,
+    /// Whether the user's keys go to that terminal.
+    is_interactive: bool,
+}
+
+impl Streams {
+    /// Also gives the command's ends, and adds the steps that make them.
+    pub(super) fn new(job: &Job, steps: &mut Vec<Step>) -> io::Result<(Self, [Stream; 3])> {
+        let inherits = job.output == Output::Inherit;
+        let has_terminal = inherits && io::stdout().is_terminal();
+        let is_interactive = has_terminal && matches!(job.input, Input::Inherit) && Terminal::takes_keys();
+        let (input, feed) =
+            if is_interactive { (Stream::Slot(Slot::Terminal), None) } else { input::open(&job.input)? };
+        if matches!(input, Stream::Slot(Slot::Null)) {
+            steps.push(Step(Action::Open { at: Place::view("/dev/null"), slot: Slot::Null }, Need::Always));
+        }
+        let mut streams = Self { feed, outputs: Vec::new(), terminal: None, has_terminal, is_interactive };
+        let output = if has_terminal {
+            steps.push(Step(Action::Terminal { multiplexer: Place::view("/dev/pts/ptmx") }, Need::Always));
+            Stream::Slot(Slot::Terminal)
+        } else {
+            streams.pipe(if inherits { own(io::stdout())? } else { Sink::Stdout })?
+        };
+        // Two streams to one place share a pipe, which keeps their order.
+        let error = match &output {
+            Stream::Fd(fd) if inherits && is_one_file() => Stream::Fd(fd.try_clone()?),
+            Stream::Slot(slot) if is_one_file() => Stream::Slot(*slot),
+            _ => streams.pipe(if inherits { own(io::stderr())? } else { Sink::Stderr })?,
+        };
+        Ok((streams, [input, output, error]))
+    }
+
+    fn pipe(&mut self, sink: Sink) -> io::Result<Stream> {
+        let (reader, writer) = io::pipe()?;
+        self.outputs.push((reader.into(), sink));
+        Ok(Stream::Fd(writer.into()))
+    }
+
+    /// Sets the sandbox's terminal up, before the command starts.
+    pub(super) fn prepare(&self, slots: &Slots) -> io::Result<()> {
+        slots.get(Slot::Master).map_or(Ok(()), |master| Terminal::imitate(master, self.is_interactive))
+    }
+
+    /// Takes the sandbox's terminal over, once the command has started.
+    pub(super) fn attach(&mut self, slots: &mut Slots) -> io::Result<()> {
+        slots.take(Slot::Terminal);
+        let Some(master) = slots.take(Slot::Master) else { return Ok(()) };
+        self.outputs.push((master.try_clone()?, own(io::stdout())?));
+        if self.is_interactive {
+            self.feed = Some(Feed::new(master.try_clone()?, None));
+        }
+        self.terminal = Some(Terminal::new(master, self.is_interactive)?);
+        Ok(())
+    }
+}
+
+fn own(stream: impl AsFd) -> io::Result<Sink> {
+    stream.as_fd().try_clone_to_owned().map(Sink::Fd)
+}
+
+fn is_one_file() -> bool {
+    let both = fstat(io::stdout()).ok().zip(fstat(io::stderr()).ok());
+    both.is_some_and(|(output, error)| (output.st_dev, output.st_ino) == (error.st_dev, error.st_ino))
+}

@@ -1,0 +1,121 @@
+//! Watches the masks. The kernel takes a mask off when something outside replaces the file under it, as editors do.
+//!
+//! A secret may have been read by the time that is seen, so the sandbox ends and no further output leaves it. A lost
+//! read-only mount is put back, and a denied name that appears is masked.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
+use rustix::io::{Errno, Result};
+use rustix::mount::MountAttrFlags;
+use rustix::thread::ThreadNameSpaceType;
+
+use super::plan::{Shield, mask};
+use super::sandbox::Sandbox;
+use super::slots::Slot;
+use super::step::{Action, Need, Place, READ_ONLY, Step};
+use crate::outcome::{Status, Violation};
+use crate::report::lock;
+
+pub(super) struct Watch {
+    sandbox: Arc<Sandbox>,
+    /// `None` once a mask has come off.
+    shields: Mutex<Option<Vec<(PathBuf, Shield)>>>,
+    /// The queue of changes to the folders on the way to a shield, and the names in them that matter.
+    changes: OnceLock<(OwnedFd, HashSet<Box<OsStr>>)>,
+}
+
+impl Watch {
+    pub(super) fn new(sandbox: &Arc<Sandbox>, shields: Vec<(PathBuf, Shield)>) -> Self {
+        Self { sandbox: Arc::clone(sandbox), shields: Mutex::new(Some(shields)), changes: OnceLock::new() }
+    }
+
+    /// Starts listening for changes. That costs more than a quick command takes, so it isn't done at first.
+    /// If it fails, [`holds`](Self::holds) must be called every so often instead.
+    pub(super) fn subscribe(&self) -> Option<&OwnedFd> {
+        let mut guard = lock(&self.shields);
+        let paths: BTreeSet<&Path> = guard.iter().flatten().flat_map(|(path, _)| path.ancestors()).collect();
+        let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
+        let folders: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+        for folder in folders {
+            match inotify::add_watch(&queue, folder, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR) {
+                Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
+                Err(_) => return None,
+            }
+        }
+        let names = paths.iter().filter_map(|path| path.file_name()).map(Box::from).collect();
+        self.inspect(&mut guard);
+        Some(&self.changes.get_or_init(|| (queue, names)).0)
+    }
+
+    /// Whether every mask has held so far. If one hasn't, the sandbox is ended.
+    pub(super) fn holds(&self) -> bool {
+        let mut shields = lock(&self.shields);
+        if self.changes.get().is_none_or(|(queue, names)| has_changed(queue, names)) {
+            self.inspect(&mut shields);
+        }
+        shields.is_some()
+    }
+
+    /// Takes a last look, while the mounts are still there. Nothing that happens to them later matters.
+    pub(super) fn settle(&self, can_look: bool) {
+        let mut shields = lock(&self.shields);
+        shields.iter_mut().for_each(|shields| shields.retain(|(_, shield)| can_look && *shield == Shield::Mask));
+        self.inspect(&mut shields);
+        shields.iter_mut().for_each(Vec::clear);
+    }
+
+    fn inspect(&self, shields: &mut Option<Vec<(PathBuf, Shield)>>) {
+        let mut each = shields.iter_mut().flatten();
+        let Some(path) = each.find_map(|(path, shield)| (!self.mend(path, shield)).then_some(path)) else { return };
+        let shown = self.sandbox.policy.show(path);
+        let reason = format!(
+            "{shown} was replaced from outside, which took its mask off, so the sandbox was ended; run it again"
+        );
+        self.sandbox.stop(Status::Stopped, &reason);
+        self.sandbox.init.kill();
+        self.sandbox.report.add(Violation::new(format!("file:{shown}"), &reason));
+        *shields = None;
+    }
+
+    /// Whether the path is still shielded, or has been again.
+    fn mend(&self, path: &Path, shield: &mut Shield) -> bool {
+        let kind = match self.exposed(path) {
+            Ok(Some(kind)) => kind,
+            Ok(None) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => return true,
+            Err(_) => return false,
+        };
+        let from = match shield {
+            Shield::Mask => return false,
+            Shield::ReadOnly => Place::view(path),
+            Shield::Vacant => mask(kind == FileType::Directory),
+        };
+        let bind = Action::Bind { from, to: Place::view(path), set: READ_ONLY, clear: MountAttrFlags::empty() };
+        self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::IfPresent)], &self.sandbox.slots).is_ok()
+    }
+
+    /// The kind of the entry at `path`, unless something is mounted on it.
+    fn exposed(&self, path: &Path) -> Result<Option<FileType>> {
+        let (view, path) = (self.sandbox.slots.get(Slot::View)?, path.strip_prefix("/").unwrap_or(path));
+        let entry = statx(view, path, AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT, StatxFlags::TYPE)?;
+        Ok((!entry.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+            .then(|| FileType::from_raw_mode(entry.stx_mode.into())))
+    }
+}
+
+/// Empties the queue, and says whether a name that matters was in it. An overflow has no name, and counts.
+fn has_changed(queue: &OwnedFd, names: &HashSet<Box<OsStr>>) -> bool {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let (mut events, mut changed) = (inotify::Reader::new(queue, &mut buffer), false);
+    while let Ok(event) = events.next() {
+        changed |= event.file_name().is_none_or(|name| names.contains(OsStr::from_bytes(name.to_bytes())));
+    }
+    changed
+}

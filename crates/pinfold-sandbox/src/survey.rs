@@ -1,0 +1,189 @@
+//! Holds the file rules against the disk, and keeps the places where they change.
+//!
+//! The result is a sparse tree. Whatever isn't in it has the rules of the nearest folder above that is.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, FileType};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use pinfold_policy::{Access, Cursor, FileAccess};
+
+use crate::executor::ExecutorError;
+
+/// How many entries are looked at for the globs of one run.
+const MAX_ENTRIES: usize = 5_000_000;
+/// How many places may differ from their folder.
+const MAX_NODES: usize = 20_000;
+/// The kernel's own trees hold no user's files, and never end.
+const NOT_LISTED: [&str; 2] = ["/proc", "/sys"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Folder,
+    File,
+    Link,
+    /// A rule spells it out, but it doesn't exist.
+    Absent,
+}
+
+impl From<FileType> for Kind {
+    fn from(kind: FileType) -> Self {
+        match kind {
+            _ if kind.is_dir() => Self::Folder,
+            _ if kind.is_symlink() => Self::Link,
+            _ => Self::File,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub path: PathBuf,
+    pub kind: Kind,
+    /// What is allowed on the entry itself.
+    pub access: Access,
+    /// What is allowed on a folder's entries, other than its `children`.
+    pub inside: Access,
+    /// What a rule forbids by this path's name, as opposed to everywhere.
+    pub singled_out: Access,
+    /// Whether an allow names exactly this path.
+    pub is_named: bool,
+    /// Whether it is, or leads to, one of the paths that the caller asked to keep.
+    pub is_kept: bool,
+    /// Whether it is a folder that couldn't be searched for denied names, and so counts as denied.
+    pub is_opaque: bool,
+    /// Whether it is a link that a deny is spelled through.
+    pub leads_to_a_deny: bool,
+    pub children: Vec<Node>,
+}
+
+impl Node {
+    pub(crate) fn name(&self) -> &OsStr {
+        self.path.file_name().unwrap_or_default()
+    }
+
+    /// Whether `test` holds for this node or one beneath it.
+    pub(crate) fn any(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.children.iter().any(|child| child.any(test))
+    }
+
+    pub(crate) fn find(&self, path: &Path) -> Option<&Self> {
+        match self.path == path {
+            true => Some(self),
+            false => self.children.iter().find(|child| path.starts_with(&child.path))?.find(path),
+        }
+    }
+}
+
+/// Surveys the whole disk. The paths in `keep` get nodes whatever the rules say.
+pub(crate) fn survey(files: &FileAccess, keep: &[&Path]) -> Result<Node, ExecutorError> {
+    let root = files.root();
+    let mut survey = Survey { keep, everywhere: root.forbidden, entries: 0, nodes: 0 };
+    survey.visit(PathBuf::from("/"), Kind::Folder, &root, true)
+}
+
+struct Survey<'a> {
+    keep: &'a [&'a Path],
+    everywhere: Access,
+    entries: usize,
+    nodes: usize,
+}
+
+impl Survey<'_> {
+    fn visit(&mut self, path: PathBuf, kind: Kind, at: &Cursor<'_>, is_kept: bool) -> Result<Node, ExecutorError> {
+        let mut node = Node {
+            kind,
+            access: at.access,
+            inside: if kind == Kind::Folder { at.others().access } else { at.access },
+            singled_out: at.forbidden - self.everywhere,
+            is_named: at.is_named(),
+            is_kept,
+            is_opaque: false,
+            leads_to_a_deny: kind == Kind::Link && at.leads_to_a_deny(),
+            children: Vec::new(),
+            path,
+        };
+        if matches!(kind, Kind::File | Kind::Link) {
+            return Ok(node);
+        }
+        let kept: Vec<&OsStr> = match is_kept {
+            true => self.keep.iter().filter_map(|kept| kept.strip_prefix(&node.path).ok()?.iter().next()).collect(),
+            false => Vec::new(),
+        };
+        for (name, kind) in self.entries(&mut node, at, &kept)? {
+            let child = self.visit(node.path.join(&name), kind, &at.entry(&name), kept.contains(&name.as_os_str()))?;
+            let differs = [child.access, child.inside, node.access].iter().any(|access| *access != node.inside);
+            let stands_out = child.is_kept || child.is_named || child.leads_to_a_deny;
+            if differs || stands_out || !child.children.is_empty() {
+                self.nodes += 1;
+                node.children.push(child);
+            }
+        }
+        if self.nodes > MAX_NODES {
+            return Err(too_many(&format!("single out more than {MAX_NODES} paths"), &node.path));
+        }
+        if node.is_opaque {
+            (node.access, node.inside) = (Access::empty(), Access::empty());
+        }
+        Ok(node)
+    }
+
+    /// The entries of `folder` that the rules could treat otherwise than the rest, in order of name.
+    fn entries(
+        &mut self,
+        folder: &mut Node,
+        at: &Cursor<'_>,
+        kept: &[&OsStr],
+    ) -> Result<Vec<(OsString, Kind)>, ExecutorError> {
+        let mut found = Vec::new();
+        let is_real = folder.kind == Kind::Folder;
+        if is_real && at.needs_listing() && !NOT_LISTED.iter().any(|tree| folder.path.starts_with(tree)) {
+            let listed = self.list(&folder.path, at, &mut found);
+            folder.is_opaque = listed.is_err_and(|error| !is_gone(&error));
+            if self.entries > MAX_ENTRIES {
+                return Err(too_many(&format!("need a search of more than {MAX_ENTRIES} entries"), &folder.path));
+            }
+        }
+        for name in at.spelled().into_iter().chain(kept.iter().copied()) {
+            let kind = match is_real.then(|| folder.path.join(name).symlink_metadata()) {
+                Some(Ok(entry)) => entry.file_type().into(),
+                // The folder's owner could open it up from inside the sandbox, and find the entry unmasked.
+                Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    folder.is_opaque = true;
+                    break;
+                }
+                _ => Kind::Absent,
+            };
+            found.push((name.to_owned(), kind));
+        }
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found.dedup_by(|a, b| a.0 == b.0);
+        Ok(found)
+    }
+
+    fn list(&mut self, folder: &Path, at: &Cursor<'_>, found: &mut Vec<(OsString, Kind)>) -> io::Result<()> {
+        let descends = at.others().needs_listing();
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            let (name, kind) = (entry.file_name(), entry.file_type().map_or(Kind::Absent, Kind::from));
+            self.entries += 1;
+            if descends && kind == Kind::Folder || at.mentions(&name) {
+                found.push((name, kind));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
+fn too_many(what: &str, folder: &Path) -> ExecutorError {
+    let folder = folder.to_string_lossy();
+    ExecutorError::Unenforceable(format!(
+        "the file rules: their globs {what}, up to {}; name whole folders instead, or use a smaller workspace",
+        pinfold_policy::printable(&folder)
+    ))
+}
