@@ -1,1 +1,43 @@
-//! x
+//! A firewall and sandbox for AI agents' tool calls. One policy decides each call, and the kernel holds the process
+//! to the same rules.
+//!
+//! ```
+//! use pinfold::{Guard, Verdict};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let policy = folder.path().join("pinfold.toml");
+//! std::fs::write(&policy, r#"
+//!     default = "allow"
+//!     deny = ["file:db/schema", "network"]
+//! "#)?;
+//! let guard = Guard::builder().policy(&policy).folder(folder.path()).build()?;
+//!
+//! assert_eq!(guard.can("file.read:db/schema/users.sql")?.verdict, Verdict::Deny);
+//! assert_eq!(guard.can("file.read:README.md")?.verdict, Verdict::Allow);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Guard::run`] decides on a command and then runs it in a sandbox.
+
+#![forbid(unsafe_code)]
+
+mod adoption;
+mod builder;
+mod call;
+mod doctor;
+mod error;
+mod guard;
+mod run;
+mod validate;
+
+#[doc(hidden)]
+pub use pinfold_policy::printable;
+pub use pinfold_policy::{Decision, ExecutorName, PolicyError, RuleRef, Verdict, Warning, json_schema};
+pub use pinfold_sandbox::{Control, Enforced, Feature, Input, Outcome, Output, Status, Usage, Violation};
+
+pub use crate::builder::Builder;
+pub use crate::call::Call;
+pub use crate::error::Error;
+pub use crate::guard::Guard;
+pub use crate::run::Run;
+pub use crate::validate::{TestResult, Validation};

@@ -1,0 +1,95 @@
+//! The command line's grammar.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use pinfold::{Builder, ExecutorName, Guard};
+
+/// A firewall and sandbox for AI agents' tool calls.
+#[derive(Parser)]
+#[command(name = "pinfold", version)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The policy [default: $PINFOLD_POLICY, else the nearest pinfold.toml upward, else preset:coding]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    policy: Option<PathBuf>,
+    /// The agent that calls
+    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
+    agent: String,
+    /// The session that the call belongs to
+    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
+    session: String,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Options {
+    pub(crate) fn builder(&self) -> Builder {
+        self.policy.iter().fold(Guard::builder(), Builder::policy).agent(&self.agent).session(&self.session)
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Write a starter policy, and adopt it
+    Init,
+    /// Accept the policy that is here, so that it may run programs without being named
+    Adopt,
+    /// Check the policy, and run its tests
+    #[command(after_help = "Exits with 0 if it is valid, 1 if a test fails, 2 if it can't be loaded.")]
+    Validate,
+    /// Say what this machine can enforce, and how to get more
+    #[command(after_help = "Exits with 0 if a sandbox can run, else 1.")]
+    Doctor,
+    /// Judge one effect
+    #[command(after_help = "Exits with 0 for allow, 1 for deny, 3 for ask, 2 for an error.")]
+    Can(Can),
+    /// Judge calls from standard input, one {"tool", "arguments", "agent"?} a line
+    #[command(after_help = "Exits as `can` does, for the strictest verdict.")]
+    Check,
+    /// Decide on a command, then run it in a sandbox
+    #[command(after_help = "Exits with the command's code, or 124 for a time-out, 125 for an error of pinfold's own, \
+                            126 if it is denied, 127 if it isn't found, 137 if it ran out of memory.")]
+    Run(Run),
+    /// Print the policy file's JSON Schema, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Can {
+    /// Such as file.read:src/main.rs, network:example.org:443 or "exec:git push"
+    pub effect: String,
+    /// The tool whose effect it is
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
+    /// Judge it with a sandbox behind it
+    #[arg(long)]
+    pub sandboxed: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    /// The tool whose settings apply
+    #[arg(long, value_name = "NAME", default_value = "run")]
+    pub tool: String,
+    /// Where it runs [default: as the policy says]
+    #[arg(long, value_name = "NAME")]
+    pub executor: Option<ExecutorName>,
+    /// The program and its arguments. No shell reads them
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}

@@ -1,0 +1,50 @@
+//! `run` and `doctor`.
+
+use pinfold::{Guard, Input, Output};
+use serde_json::json;
+
+use super::Exit;
+use crate::arguments::{Options, Run};
+use crate::{print, signals};
+
+pub(super) fn run(options: &Options, asked: &Run) -> Exit {
+    let guard = options.builder().build()?;
+    let mut run =
+        pinfold::Run::new(&asked.command).tool(&asked.tool).input(Input::Inherit).control(signals::forward()?);
+    if let Some(executor) = asked.executor {
+        run = run.executor(executor);
+    }
+    if !options.json {
+        run = run.output(Output::Inherit).on_violation(|violation| print::remark(&violation.reason));
+    }
+    let outcome = guard.run(run)?;
+    if options.json {
+        print::line(serde_json::to_string(&outcome)?)?;
+    } else if let Some(reason) = &outcome.reason
+        && outcome.violations.iter().all(|violation| violation.reason != *reason)
+    {
+        print::remark(reason);
+    }
+    Ok(u8::try_from(outcome.exit_code)?)
+}
+
+pub(super) fn doctor(options: &Options) -> Exit {
+    let features = Guard::doctor()?;
+    let can_run = features.iter().all(|feature| feature.works || !feature.required);
+    let mut text = String::new();
+    for feature in &features {
+        let state = match (feature.works, feature.required) {
+            (true, _) => "ok",
+            (false, false) => "limited",
+            (false, true) => "missing",
+        };
+        text += &format!("{state:8} {:14} {}\n", feature.name, feature.detail);
+    }
+    text += if can_run {
+        "\nThe native executor works here."
+    } else {
+        "\nThe native executor can't run here, so `pinfold run` will refuse."
+    };
+    print::result(options.json, &json!({ "can_run": can_run, "features": features }), text)?;
+    Ok(u8::from(!can_run))
+}

@@ -1,0 +1,88 @@
+//! The one path that every call takes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pinfold_analyze::{Context, analyze};
+use pinfold_policy::{Caller, Decision, Effect, Policy, Verdict};
+
+use crate::adoption;
+use crate::builder::Builder;
+use crate::call::Call;
+use crate::error::Error;
+
+/// A policy, applied to one agent's calls.
+#[derive(Clone, Debug)]
+pub struct Guard {
+    pub(crate) policy: Arc<Policy>,
+    /// In its real folder. `None` under the fallback preset.
+    pub(crate) file: Option<PathBuf>,
+    /// Whether the policy was named or adopted.
+    pub(crate) is_trusted: bool,
+    pub(crate) agent: String,
+    pub(crate) session: String,
+    pub(crate) folder: PathBuf,
+}
+
+impl Guard {
+    /// Starts on a guard's options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The policy's folder, at which its relative rules start.
+    pub fn workspace(&self) -> &Path {
+        self.policy.workspace()
+    }
+
+    /// The policy file. `None` if there is none, so that `preset:coding` applies.
+    pub fn policy_file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// Accepts the policy file, so that it may run programs when it is found rather than named.
+    pub fn adopt(&mut self) -> Result<(), Error> {
+        let none = || Error::Input("there is no pinfold.toml here or above; `pinfold init` writes one".to_owned());
+        adoption::adopt(self.policy.machine(), self.file.as_ref().ok_or_else(none)?)?;
+        self.is_trusted = true;
+        Ok(())
+    }
+
+    /// Judges one effect, such as `file.read:src/main.rs`, with no sandbox behind it.
+    pub fn can(&self, effect: &str) -> Result<Decision, Error> {
+        self.can_as(effect, None, false)
+    }
+
+    /// Judges one effect as that of `tool`, with or without a sandbox behind it.
+    #[doc(hidden)]
+    pub fn can_as(&self, effect: &str, tool: Option<&str>, sandboxed: bool) -> Result<Decision, Error> {
+        let effect =
+            Effect::parse(effect, &self.folder, self.policy.machine()).map_err(|e| Error::Input(e.to_string()))?;
+        Ok(self.policy.judge(Caller { tool, sandboxed, ..Caller::agent(&self.agent) }).decide(&[effect]))
+    }
+
+    /// Judges a call that runs with no sandbox behind it, and records nothing. One that can't be judged is denied.
+    pub fn check(&self, call: &Call) -> Decision {
+        let Some(arguments) = call.object() else { return Decision::refusal("a call's `arguments` must be an object") };
+        let agent = call.agent.as_deref().unwrap_or(&self.agent);
+        self.judge_call(Caller { tool: Some(&call.tool), arguments: &arguments, ..Caller::agent(agent) }, &self.folder)
+    }
+
+    pub(crate) fn judge_call(&self, caller: Caller<'_>, folder: &Path) -> Decision {
+        let tool = caller.tool.unwrap_or_default();
+        let (declarations, judge) = (self.policy.declarations(tool), self.policy.judge(caller));
+        let mut decision =
+            match analyze(&declarations, caller.arguments, Context { folder, machine: self.policy.machine() }) {
+                Ok(analysis) if analysis.is_opaque => judge.decide_opaque(&analysis.effects),
+                Ok(analysis) => judge.decide(&analysis.effects),
+                Err(error) => return Decision::refusal(&format!("this call can't be judged: {error}")),
+            };
+        let is_undeclared = declarations.iter().all(|declaration| declaration.capabilities.is_none());
+        if is_undeclared && decision.verdict != Verdict::Allow && judge.decide(&[]).verdict == Verdict::Allow {
+            let tool = pinfold_policy::printable(tool);
+            decision.reason +=
+                &format!(". `{tool}` might do anything, since no `capabilities` under [tools] say what it does");
+        }
+        decision
+    }
+}

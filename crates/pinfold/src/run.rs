@@ -1,0 +1,112 @@
+//! Decides on a command, and runs it confined.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pinfold_policy::{Caller, Capability, Command, Effect, ExecutorName, SafetyPolicy, Target, Verdict};
+use pinfold_sandbox::{Control, Input, Job, Outcome, Output, Status, Violation, executor};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::error::Error;
+use crate::guard::Guard;
+
+/// A command to run. Unless told otherwise it has no input, and its output is captured.
+#[derive(Clone)]
+#[must_use]
+pub struct Run {
+    job: Job,
+    tool: String,
+    executor: Option<ExecutorName>,
+}
+
+impl Run {
+    /// A program and its arguments. No shell reads them.
+    pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let job = Job { command: command.into_iter().map(Into::into).collect(), ..Job::default() };
+        Self { job, tool: "run".to_owned(), executor: None }
+    }
+
+    /// The tool whose call this is, and whose settings apply. Otherwise it is `run`.
+    pub fn tool(self, name: impl Into<String>) -> Self {
+        Self { tool: name.into(), ..self }
+    }
+
+    /// Where it runs, whatever the policy says.
+    pub fn executor(self, executor: ExecutorName) -> Self {
+        Self { executor: Some(executor), ..self }
+    }
+
+    /// Its standard input.
+    pub fn input(mut self, input: Input) -> Self {
+        self.job.input = input;
+        self
+    }
+
+    /// Where its standard output and error go.
+    pub fn output(mut self, output: Output) -> Self {
+        self.job.output = output;
+        self
+    }
+
+    /// A way to signal it from another thread.
+    pub fn control(mut self, control: Control) -> Self {
+        self.job.control = Some(control);
+        self
+    }
+
+    /// Hears of each violation as it happens, on some other thread.
+    pub fn on_violation(mut self, hear: impl Fn(&Violation) + Send + Sync + 'static) -> Self {
+        self.job.observer = Some(Arc::new(hear));
+        self
+    }
+}
+
+impl Guard {
+    /// Judges the command's words and, if they are allowed, runs it in a sandbox that holds it to the same rules.
+    ///
+    /// A denial is an outcome, with [`Status::Denied`]. The sandbox dies with the calling thread.
+    pub fn run(&self, run: Run) -> Result<Outcome, Error> {
+        if let Some(file) = self.file.as_ref().filter(|_| !self.is_trusted) {
+            return Err(Error::NotAdopted(file.clone()));
+        }
+        if run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
+            return Err(Error::Input("a command can't hold a NUL byte".to_owned()));
+        }
+        let words: Vec<String> = run.job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let program = Command::new(words.clone(), &self.folder, self.policy.machine());
+        let program = program.ok_or_else(|| Error::Input("name a program to run".to_owned()))?;
+        let arguments = json!({ "command": program.line(), "argv": words });
+        let caller = Caller {
+            agent: &self.agent,
+            tool: Some(&run.tool),
+            arguments: &arguments,
+            program: Some(&program),
+            sandboxed: true,
+        };
+        let exec = Effect { capability: Capability::Exec, target: Target::Command(program.clone()) };
+        let decision = self.policy.judge(caller).decide(&[exec]);
+
+        let mut outcome = match decision.verdict {
+            Verdict::Allow => {
+                let safety = SafetyPolicy::new(&self.policy, caller);
+                let job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job };
+                let ran =
+                    executor(run.executor.unwrap_or(safety.executor)).and_then(|executor| executor.run(&job, &safety));
+                ran.map_err(|error| Error::Sandbox(error.to_string()))?
+            }
+            Verdict::Ask | Verdict::Deny => Outcome::imposed(Status::Denied, &decision.reason),
+        };
+        outcome.decision = Some(decision);
+        Ok(outcome)
+    }
+
+    fn session_home(&self) -> Option<PathBuf> {
+        let parts = [self.workspace().as_os_str().as_encoded_bytes(), self.agent.as_bytes(), self.session.as_bytes()];
+        let digest =
+            parts.iter().fold(Sha256::new(), |digest, part| digest.chain_update(Sha256::digest(part))).finalize();
+        let name: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        Some(self.policy.machine().state.as_ref()?.join("homes").join(name))
+    }
+}
