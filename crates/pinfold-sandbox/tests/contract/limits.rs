@@ -1,0 +1,88 @@
+use pinfold_sandbox::{Outcome, Status};
+use pinfold_testkit::{assert_has, need};
+
+use crate::subject::{Subject, Text, WORKSPACE};
+
+/// What held the run to a limit. If it wasn't a cgroup, the outcome must say so.
+fn means(outcome: &Outcome, limit: &str) -> &'static str {
+    let means = outcome.enforced.as_ref().unwrap().limits[limit];
+    assert_eq!(
+        outcome.notes().contains(&format!("no cgroup could be made, so `{limit}`")),
+        !means.starts_with("cgroup")
+    );
+    means
+}
+
+pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
+    need!("python3");
+    // No one process is past the limit.
+    let hog = "import os, time; os.fork(); os.fork(); held = b'x' * (40 << 20); time.sleep(2)";
+    let outcome = s.python("[sandbox]\nmax_memory = '96MiB'", hog);
+    assert_eq!((outcome.status, outcome.exit_code), (Status::OutOfMemory, 137), "{}", means(&outcome, "max_memory"));
+    assert_has!(outcome.refused(), "max_memory");
+    let control = s.python("[sandbox]\nmax_memory = '1GiB'", hog);
+    control.ok();
+    assert!(control.usage.peak_memory_bytes > Some(96 << 20));
+    // Pages that a fork shares count once.
+    s.python(
+        "[sandbox]\nmax_memory = '96MiB'",
+        "import os, time; held = b'x' * (40 << 20); os.fork(); os.fork(); time.sleep(0.2)",
+    )
+    .ok();
+    let files = "head -c 200000000 /dev/zero > $TMPDIR/a";
+    assert_ne!(s.sh("[sandbox]\nmax_memory = '32MiB'", files).exit_code, 0);
+    s.sh("", files).ok();
+}
+
+pub fn processes_are_limited(s: Subject) {
+    let crowd = "for n in $(seq 30); do sleep 1 & done; wait; echo all ran";
+    let outcome = s.sh("[sandbox]\nmax_processes = 8", crowd);
+    assert!(outcome.exit_code != 0 && outcome.out().is_empty(), "{}", means(&outcome, "max_processes"));
+    assert_eq!(s.sh("[sandbox]\nmax_processes = 40", crowd).ok(), "all ran\n");
+    s.sh("[sandbox]\nmax_processes = 1", "true").ok();
+}
+
+pub fn cpu_is_limited(s: Subject) {
+    need!("python3");
+    let code = "import os, time
+os.sched_setaffinity(0, range(os.cpu_count()))
+while time.process_time() < 0.3: pass
+print(len(os.sched_getaffinity(0)))";
+    let outcome = s.python("[sandbox]\nmax_cpus = 0.1", code);
+    if means(&outcome, "max_cpus") == "affinity" {
+        assert_eq!(outcome.ok(), "1\n");
+    } else {
+        // A slower machine only makes this more true.
+        assert!(
+            outcome.usage.cpu_ms >= 250 && outcome.usage.wall_ms >= 6 * outcome.usage.cpu_ms,
+            "{:?}",
+            outcome.usage
+        );
+    }
+    assert_eq!(s.python("", code).ok(), s.shell("taskset -c 0-1023 nproc"));
+}
+
+pub fn file_size_is_limited(s: Subject) {
+    let script = "head -c 200000 /dev/zero > big";
+    let outcome = s.sh(
+        &format!("{WORKSPACE}\n[sandbox]\nmax_file_size = '100KiB'"),
+        &format!("ulimit -f unlimited || true; {script}"),
+    );
+    assert_has!(outcome.refused(), "max_file_size");
+    assert_eq!(s.read("big").len(), 100 << 10);
+    s.sh(WORKSPACE, script).ok();
+    assert_eq!(s.read("big").len(), 200_000);
+}
+
+pub fn output_is_limited(s: Subject) {
+    let (policy, script) = ("[sandbox]\nmax_output = '5B'", "printf 'éééé'; exit 3");
+    let outcome = s.sh(policy, script);
+    assert_eq!(
+        (outcome.out(), outcome.truncated, outcome.exit_code, outcome.usage.output_bytes),
+        ("éé".into(), true, 3, 8)
+    );
+    let control = s.sh("", script);
+    assert_eq!((control.out(), control.truncated), ("éééé".into(), false));
+    let flood = s.sh(policy, "yes");
+    assert_eq!((flood.status, flood.out()), (Status::Stopped, "y\ny\ny".into()));
+}

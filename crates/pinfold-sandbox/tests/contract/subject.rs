@@ -1,0 +1,153 @@
+//! An executor under test, and a site to run it in.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use pinfold_policy::{Caller, SafetyPolicy};
+use pinfold_sandbox::{Executor, ExecutorError, Job, Outcome};
+use pinfold_testkit::{Site, eventually, missing};
+
+/// Forbids nothing, for the controls.
+pub const OPEN: &str = r#"default = "allow""#;
+/// Opens the workspace and nothing else.
+pub const WORKSPACE: &str = r#"allow = ["file:."]"#;
+
+pub struct Subject {
+    pub executor: Arc<dyn Executor>,
+    site: Site,
+    pub parent: &'static str,
+}
+
+impl Deref for Subject {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl DerefMut for Subject {
+    fn deref_mut(&mut self) -> &mut Site {
+        &mut self.site
+    }
+}
+
+pub trait Text {
+    fn out(&self) -> String;
+    fn err(&self) -> String;
+    /// The output of a run that must have succeeded.
+    fn ok(&self) -> String;
+    /// The error output of a run that must have failed.
+    fn failed(&self) -> String;
+    fn refused(&self) -> String;
+    fn notes(&self) -> String;
+}
+
+impl Text for Outcome {
+    fn out(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    fn err(&self) -> String {
+        String::from_utf8_lossy(&self.stderr).into_owned()
+    }
+
+    #[track_caller]
+    fn ok(&self) -> String {
+        assert_eq!(self.exit_code, 0, "{:?} {}{}{}", self.reason, self.out(), self.err(), self.refused());
+        self.out()
+    }
+
+    #[track_caller]
+    fn failed(&self) -> String {
+        assert!(
+            (1..124).contains(&self.exit_code),
+            "exit {}: {:?} {}{}",
+            self.exit_code,
+            self.reason,
+            self.out(),
+            self.err()
+        );
+        assert!(!self.out().contains("SECRET"));
+        self.err()
+    }
+
+    fn refused(&self) -> String {
+        self.violations.iter().map(|violation| format!("{}\n", violation.reason)).collect()
+    }
+
+    fn notes(&self) -> String {
+        self.enforced.as_ref().unwrap().notes.join("\n")
+    }
+}
+
+impl Subject {
+    /// `None` if this machine can't run the executor.
+    pub fn new(executor: impl Executor + 'static, parent: &'static str) -> Option<Self> {
+        let subject = Self { executor: Arc::new(executor), site: Site::under(parent), parent };
+        match subject.executor.run(&subject.job(&["true"]), &subject.safety(WORKSPACE)) {
+            Err(ExecutorError::Unavailable(cause)) => missing(&format!("a working sandbox ({cause})")),
+            _ => return Some(subject),
+        }
+        None
+    }
+
+    /// The same executor, in a fresh site.
+    pub fn afresh(&self) -> Self {
+        Self { executor: Arc::clone(&self.executor), site: Site::under(self.parent), parent: self.parent }
+    }
+
+    pub fn job(&self, command: &[&str]) -> Job {
+        Job { command: command.iter().map(Into::into).collect(), folder: self.workspace.clone(), ..Job::default() }
+    }
+
+    pub fn safety(&self, policy: &str) -> SafetyPolicy {
+        let policy = Arc::new(self.load(policy).unwrap_or_else(|error| panic!("{error}")));
+        let mut safety = SafetyPolicy::new(&policy, Caller { tool: Some("run"), ..Caller::agent("default") });
+        // So that a failure doesn't hang the suite.
+        safety.timeout.get_or_insert(Duration::from_secs(120));
+        safety
+    }
+
+    #[track_caller]
+    pub fn run(&self, policy: &str, job: &Job) -> Outcome {
+        self.executor.run(job, &self.safety(policy)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn sh(&self, policy: &str, script: &str) -> Outcome {
+        self.run(policy, &self.job(&["sh", "-ec", script]))
+    }
+
+    #[track_caller]
+    pub fn python(&self, policy: &str, code: &str) -> Outcome {
+        self.run(policy, &self.job(&["python3", "-c", code]))
+    }
+
+    /// Runs `job`, and `meanwhile` once the job has made the file `ready`.
+    pub fn during(&self, policy: &str, job: &Job, meanwhile: impl FnOnce()) -> Outcome {
+        let safety = self.safety(policy);
+        let outcome = thread::scope(|scope| {
+            let running = scope.spawn(|| self.executor.run(job, &safety).unwrap());
+            eventually("the program is ready", || self.has("ready") || running.is_finished());
+            meanwhile();
+            running.join().unwrap()
+        });
+        for flag in ["ready", "go"] {
+            std::fs::remove_file(self.path(flag)).ok();
+        }
+        outcome
+    }
+
+    /// A script that says `ready`, waits for the file `go`, and goes on with `rest`.
+    pub fn paused(&self, rest: &str) -> Job {
+        self.job(&["sh", "-ec", &format!("touch ready; until [ -e go ]; do sleep 0.01; done; {rest}")])
+    }
+}
+
+/// `rules` as denies, once with everything else allowed and once with only the workspace.
+pub fn denying(rules: &str) -> [String; 2] {
+    [OPEN, WORKSPACE].map(|base| format!("{base}\ndeny = [{rules}]"))
+}

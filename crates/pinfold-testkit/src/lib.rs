@@ -1,0 +1,77 @@
+//! Fixtures for pinfold's tests. Everything that they touch is their own: a temporary folder, or a port on loopback.
+
+mod server;
+mod site;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+pub use server::{Server, free_port};
+pub use site::Site;
+
+/// The user that a test drops to when it runs as root.
+pub const NOBODY: u32 = 65534;
+
+/// The system's own programs, which every user can run.
+pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// Says that a test can't run here. Under `scripts/test`, which installs everything, that is a failure.
+pub fn missing(what: &str) {
+    assert!(std::env::var_os("PINFOLD_TEST_STRICT").is_none(), "{what} is missing");
+    // Past the test harness, which shows a passing test's output to nobody.
+    let test = std::thread::current();
+    writeln!(std::io::stderr(), "skipped {}: {what} is missing", test.name().unwrap_or("a test")).unwrap();
+}
+
+/// Where a program is among the system's.
+pub fn find(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(SYSTEM_PATH).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+/// Leaves the test unless all of these programs are installed.
+#[macro_export]
+macro_rules! need {
+    ($($program:expr),+) => {
+        $(if $crate::find($program).is_none() {
+            return $crate::missing($program);
+        })+
+    };
+}
+
+/// Asserts that `text` contains `part`, and shows both if it doesn't.
+#[macro_export]
+macro_rules! assert_has {
+    ($text:expr, $part:expr) => {{
+        let (text, part) = ($text.to_string(), $part.to_string());
+        assert!(text.contains(&part), "expected {part:?} in:\n{text}");
+    }};
+}
+
+pub fn is_root() -> bool {
+    use std::os::unix::fs::MetadataExt;
+    std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0)
+}
+
+/// Waits for something that another process does. The deadline only keeps a failure from hanging.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !has_happened() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// How many live processes have `marker` among their arguments.
+pub fn processes_with(marker: &str) -> usize {
+    let lines =
+        std::fs::read_dir("/proc").unwrap().flatten().flat_map(|entry| std::fs::read(entry.path().join("cmdline")));
+    lines.filter(|line| line.split(|byte| *byte == 0).any(|word| word == marker.as_bytes())).count()
+}
+
+/// A number of seconds to sleep that no other process on the machine has in its arguments.
+pub fn unique_sleep() -> String {
+    static NEXT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    format!("600.{:07}{}", std::process::id(), NEXT.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+}
