@@ -37,6 +37,8 @@ struct Node {
     deep: Option<usize>,
     /// Whether this is such a node, which stays active at every depth.
     repeats: bool,
+    /// Whether it is at or after a `**`, so that its depth isn't fixed.
+    floats: bool,
     marks: Vec<Mark>,
     prospect: Prospect,
 }
@@ -89,6 +91,7 @@ impl PathIndex {
             let fresh = self.nodes.len();
             let node = &mut self.nodes[at];
             node.prospect.join(prospect);
+            let (repeats, floats) = (*segment == Segment::Deep, node.floats);
             let edge = match segment {
                 Segment::Name(name) => node.children.literal(name),
                 Segment::Glob(glob) => node.children.entry(glob),
@@ -96,7 +99,7 @@ impl PathIndex {
             };
             at = *edge.get_or_insert(fresh);
             if at == fresh {
-                self.nodes.push(Node { repeats: *segment == Segment::Deep, ..Node::default() });
+                self.nodes.push(Node { repeats, floats: floats || repeats, ..Node::default() });
             }
         }
         self.nodes[at].marks.push(mark);
@@ -175,7 +178,7 @@ impl PathIndex {
 
     /// The names that patterns spell out next, at a fixed depth.
     pub(crate) fn next_names(&self, position: &Position) -> Vec<&OsStr> {
-        let nodes = position.active.iter().filter_map(|id| self.nodes.get(*id)).filter(|node| !node.repeats);
+        let nodes = position.active.iter().filter_map(|id| self.nodes.get(*id)).filter(|node| !node.floats);
         let mut names: Vec<&OsStr> = nodes.flat_map(|node| node.children.literals().map(|(name, _)| name)).collect();
         names.sort_unstable();
         names.dedup();

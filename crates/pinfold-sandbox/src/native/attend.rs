@@ -13,7 +13,7 @@ use super::init::Farewell;
 use super::landlock::Abi;
 use super::limits::Limits;
 use super::output::{MAX_CAPTURED, Outputs};
-use super::plan::Shield;
+use super::plan::{Brokered, Shield};
 use super::sandbox::Sandbox;
 use super::slots::{Slot, Slots};
 use super::spawn::Init;
@@ -38,7 +38,7 @@ pub(super) struct Started<'a> {
     pub streams: Streams,
     pub abi: Abi,
     pub shields: Vec<(PathBuf, Shield)>,
-    pub awaited: Vec<PathBuf>,
+    pub brokered: Brokered,
 }
 
 /// Ends the sandbox on every way out, since its services hold it alive.
@@ -61,7 +61,7 @@ impl Started<'_> {
 
         let (inet, services) = sockets.iter().any(Option::is_some).then(|| Inet::new(&sandbox, sockets)).unzip();
         let mut services = services.unwrap_or_default();
-        services.push(Broker::service(&sandbox, notices, self.abi, inet.clone(), self.awaited));
+        services.push(Broker::service(&sandbox, notices, self.abi, inet.clone(), self.brokered));
         services.extend(self.streams.feed.as_mut().map(|feed| feed.service(&sandbox)).transpose()?);
         let watch = Arc::new(Watch::new(&sandbox, self.shields));
         let limit = self.policy.max_output.or((self.job.output == Output::Capture).then_some(MAX_CAPTURED));

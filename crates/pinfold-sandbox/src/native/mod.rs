@@ -5,6 +5,7 @@
 mod attend;
 mod broker;
 mod child;
+mod helper;
 mod ids;
 mod init;
 mod input;
@@ -108,7 +109,8 @@ fn launch(
     let options = seccomp::Options {
         allow_subprocess: policy.allow_subprocess,
         kernel_guards_sockets: abi.guards_sockets(),
-        watch_names: denies_new_names || plan.has_undeletable || !plan.awaited.is_empty(),
+        watch_names: denies_new_names || plan.has_undeletable || !plan.brokered.is_empty(),
+        watch_writes: !plan.brokered.write_only.is_empty(),
         fix_affinity: policy.max_cpus.is_some(),
     };
     let slots = Slots::new();
@@ -134,7 +136,8 @@ fn launch(
         Err(SpawnError::Setup(error)) => return Err(error),
     };
     let enforced = notes::enforced(policy, &plan, limits, abi, reach, denies_new_names);
-    let started = Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, awaited: plan.awaited };
+    let started =
+        Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
     let outcome = started.attend(limits, report).unwrap_or_else(|error| {
         Outcome::imposed(
             Status::Stopped,

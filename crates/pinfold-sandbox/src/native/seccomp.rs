@@ -53,6 +53,8 @@ pub(super) struct Options {
     pub kernel_guards_sockets: bool,
     /// Whether the broker sees files being created and removed.
     pub watch_names: bool,
+    /// Whether it also sees files being opened for writing alone.
+    pub watch_writes: bool,
     /// Whether the set of CPUs must stay as it was set.
     pub fix_affinity: bool,
 }
@@ -80,7 +82,8 @@ impl Filter {
             calls.push((libc::SYS_sched_setaffinity, fail(0)));
         }
         for call in NAME_CALLS.iter().filter(|_| options.watch_names) {
-            let creating = |flags| choose(flags, BPF_JSET, libc::O_CREAT, answer(BROKER), answer(ALLOW));
+            let watched = libc::O_CREAT | if options.watch_writes { libc::O_WRONLY } else { 0 };
+            let creating = |flags| choose(flags, BPF_JSET, watched, answer(BROKER), answer(ALLOW));
             calls.push((call.number, call.open_flags().map_or_else(|| answer(BROKER), creating)));
         }
         calls.sort_by_key(|(call, _)| *call);

@@ -28,13 +28,13 @@ pub(super) enum Slot {
     Proxy,
     Relay4,
     Relay6,
-    /// A socket made while the sandbox runs.
-    Socket,
+    /// What a helper was asked to open.
+    Result,
 }
 
 const EMPTY: i32 = -1;
 
-pub(super) struct Slots([AtomicI32; Slot::Socket as usize + 1]);
+pub(super) struct Slots([AtomicI32; Slot::Result as usize + 1]);
 
 impl Slots {
     pub(super) fn new() -> Self {

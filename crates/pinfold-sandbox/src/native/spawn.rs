@@ -6,13 +6,12 @@ use std::ffi::c_int;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::path::Path;
-use std::ptr;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use pinfold_policy::Environment;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions};
-use rustix::thread::{ThreadNameSpaceType, futex, move_into_thread_name_spaces};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
+use rustix::thread::futex;
 
 use super::child::{self, Launch, Stack, Stream};
 use super::ids::Ids;
@@ -65,25 +64,6 @@ impl Init {
         self.kill();
         let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
         retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED | any_kind)).ok();
-    }
-
-    /// Runs further steps in the running sandbox's namespaces.
-    pub(super) fn enter(&self, spaces: ThreadNameSpaceType, steps: &[Step], slots: &Slots) -> Result<(), Errno> {
-        let errno = AtomicI32::new(Errno::INTR.raw_os_error());
-        let main = || {
-            let entered = move_into_thread_name_spaces(self.pidfd.as_fd(), spaces | ThreadNameSpaceType::USER);
-            let done = entered.and_then(|()| steps.iter().try_for_each(|step| step.run(slots)));
-            errno.store(done.err().map_or(0, Errno::raw_os_error), SeqCst);
-            0
-        };
-        let (stack, _blocked) = (Stack::new(), sys::SignalsBlocked::new());
-        // SAFETY: With CLONE_VFORK this returns only once the child has exited. Steps don't allocate.
-        let pid = unsafe { stack.start(libc::CLONE_VFORK, &main, ptr::null_mut(), ptr::null_mut()) }?;
-        process::waitpid(Some(pid), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
-        match errno.load(SeqCst) {
-            0 => Ok(()),
-            errno => Err(Errno::from_raw_os_error(errno)),
-        }
     }
 }
 

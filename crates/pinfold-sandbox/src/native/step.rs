@@ -255,7 +255,7 @@ fn new_mount<'a>(
     mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, flags)
 }
 
-fn copy_tree(from: BorrowedFd<'_>) -> Result<OwnedFd> {
+pub(super) fn copy_tree(from: BorrowedFd<'_>) -> Result<OwnedFd> {
     let whole = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
     mount::open_tree(from, c"", whole | OpenTreeFlags::OPEN_TREE_CLOEXEC)
 }

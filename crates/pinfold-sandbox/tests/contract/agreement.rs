@@ -80,7 +80,9 @@ struct Tally {
 }
 
 fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError> {
-    case.files.iter().for_each(|file| drop(s.write(file, "text")));
+    for file in &case.files {
+        s.write(file, "text");
+    }
     for (link, target, to_folder) in &case.links {
         let target = s.path(&case.files[target % case.files.len()]);
         if !s.has(link) {
@@ -107,6 +109,7 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
         judge.verdict(&Effect::file(capability, Path::new("/"), path).unwrap()) == Verdict::Allow
     };
     let real = |path: &Path| ResolvedPath::resolve(Path::new("/"), path).unwrap().as_path().to_owned();
+    let spellings = |path: &Path| [path.to_owned(), real(path)];
     let verdicts: Vec<(bool, bool)> =
         attempts.iter().map(|(how, path)| (can(*how, path), can(*how, &real(path)))).collect();
 
@@ -126,7 +129,11 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
     for (((capability, path), (can_as_spelled, can_as_it_leads)), worked) in
         attempts.iter().zip(verdicts).zip(&outcome.stdout)
     {
-        let is_listed = narrowed.iter().any(|listed| real(path).starts_with(s.workspace.join(listed)));
+        // Only a way through a masked link, or a name that doesn't exist, may be refused with a note.
+        let is_listed = (real(path) != *path || !path.exists())
+            && narrowed
+                .iter()
+                .any(|listed| spellings(path).iter().any(|path| path.starts_with(s.workspace.join(listed))));
         let count = match (*worked == b'1', can_as_spelled) {
             // The kernel guards files. It can't always refuse one spelling of a file that is open under another.
             (true, _) if can_as_it_leads => &tally.permitted,

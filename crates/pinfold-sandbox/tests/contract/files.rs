@@ -167,6 +167,24 @@ pub fn a_write_only_folder_is_not_read(s: Subject) {
     }
 }
 
+pub fn what_cannot_be_read_can_still_be_written(s: Subject) {
+    for policy in denying(r#""file.read:db/schema", "file.read:README.md""#) {
+        s.sh(&policy, "echo x > README.md; echo y >> README.md; echo x >> db/schema/users.sql; echo x > db/schema/new")
+            .ok();
+        for attempt in [
+            "cat README.md",
+            "cat db/schema/new",
+            "exec 3>> db/schema/users.sql; cat /proc/self/fd/3",
+            "cat 0<> README.md",
+            "exec 3>> README.md; ln -L /proc/self/fd/3 hard",
+        ] {
+            s.sh(&policy, attempt).failed();
+        }
+    }
+    assert_eq!(s.read("README.md") + &s.read("db/schema/users.sql"), "x\ny\nSECRET\nx\nx\n");
+    assert_has!(s.sh(WORKSPACE, "exec 3>> db/schema/users.sql; cat /proc/self/fd/3").ok(), "SECRET");
+}
+
 pub fn writing_does_not_include_deleting(s: Subject) {
     let policies =
         [r#"allow = ["file.read:.", "file.write:src"]"#.to_owned()].into_iter().chain(denying(r#""file.delete:src""#));
@@ -274,7 +292,9 @@ pub fn a_masked_file_that_the_host_replaces_is_never_shown(s: Subject) {
 }
 
 pub fn a_denied_file_that_the_host_creates_is_masked(s: Subject) {
-    let create = || drop(s.write("later/key", "SECRET").write("go", ""));
+    let create = || {
+        s.write("later/key", "SECRET").write("go", "");
+    };
     let job = s.paused("while cat later/key > /dev/null 2>&1; do sleep 0.01; done; cat later/key");
     assert_has!(s.during(&denying(r#""file:later/key""#)[1], &job, create).failed(), "Permission denied");
     assert_eq!(s.sh(WORKSPACE, "cat later/key").ok(), "SECRET");

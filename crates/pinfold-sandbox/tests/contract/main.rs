@@ -35,6 +35,7 @@ macro_rules! executors {
                 files::nothing_outside_the_allowed_folders_is_read_or_changed
                 files::a_read_only_folder_inside_a_writable_one_stays_as_it_is
                 files::a_write_only_folder_is_not_read
+                files::what_cannot_be_read_can_still_be_written
                 files::writing_does_not_include_deleting
                 files::a_denied_name_is_not_created
                 files::an_allowed_path_can_be_created

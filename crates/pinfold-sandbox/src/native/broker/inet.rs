@@ -231,10 +231,10 @@ impl Inet {
     fn admit(&self, outer: TcpStream, port: u16) -> io::Result<()> {
         let address = SocketAddr::new(*lock(&self.own).get(&port).ok_or(io::ErrorKind::NotFound)?, port);
         let action =
-            Action::Socket { slot: Slot::Socket, family: family_of(address), kind: SocketType::STREAM, address: None };
+            Action::Socket { slot: Slot::Result, family: family_of(address), kind: SocketType::STREAM, address: None };
         let mut slots = Slots::new();
         self.sandbox.init.enter(ThreadNameSpaceType::NETWORK, &[Step(action, Need::Always)], &slots)?;
-        let inner = slots.take(Slot::Socket).ok_or(Errno::BADF)?;
+        let inner = slots.take(Slot::Result).ok_or(Errno::BADF)?;
         net::connect(&inner, &address)?;
         self.egress.relays.join(inner.into(), outer)
     }

@@ -4,6 +4,7 @@
 //! call only where the kernel would refuse the dangerous version by itself. Otherwise it makes the call, from its own
 //! copy. The exception is `names`, which guards against accidents and says so.
 
+mod blind;
 mod inet;
 mod names;
 mod notice;
@@ -12,7 +13,6 @@ mod unix;
 use std::ffi::c_long;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use rustix::event::PollFlags;
@@ -23,6 +23,7 @@ pub(super) use self::inet::{Inet, network_steps};
 pub(super) use self::names::NAME_CALLS;
 use self::notice::{Notice, Reply};
 use super::landlock::Abi;
+use super::plan::Brokered;
 use super::sandbox::{Sandbox, Service};
 use super::sys;
 use crate::outcome::Violation;
@@ -50,9 +51,9 @@ impl Broker {
         notices: OwnedFd,
         abi: Abi,
         inet: Option<Arc<Inet>>,
-        awaited: Vec<PathBuf>,
+        brokered: Brokered,
     ) -> Service {
-        let (own_sockets, names) = (Mutex::new(unix::OwnSockets::new()), Mutex::new(names::Names::new(awaited)));
+        let (own_sockets, names) = (Mutex::new(unix::OwnSockets::new()), Mutex::new(names::Names::new(brokered)));
         let broker = Arc::new(Self { sandbox: Arc::clone(sandbox), abi, inet, own_sockets, names });
         Service::new(notices, move |notices| broker.serve(&Arc::new(notices)))
     }

@@ -15,8 +15,9 @@ use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
 use rustix::thread::ThreadNameSpaceType;
 
-use super::Broker;
 use super::notice::{Notice, Reply, follow, is_private};
+use super::{Broker, blind};
+use crate::native::plan::Brokered;
 use crate::native::step::{Action, Need, Place, Step, WRITABLE};
 use crate::report::lock;
 
@@ -26,6 +27,18 @@ const MAX_CREATED: usize = 200_000;
 /// Which arguments spell a name: the folder's descriptor, if the call takes one, and the path.
 #[derive(Clone, Copy)]
 struct Name(Option<usize>, usize);
+
+impl Name {
+    fn read(self, notice: &Notice) -> Option<PathBuf> {
+        let folder = self.0.map_or(libc::AT_FDCWD, |argument| notice.int(argument));
+        notice.absolute(folder, &notice.path(self.1).ok()?).ok()
+    }
+
+    /// An argument after the path.
+    fn next(self, notice: &Notice, places: usize) -> i32 {
+        notice.int(self.1 + places)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Creates {
@@ -88,13 +101,13 @@ pub(crate) const NAME_CALLS: &[NameCall] = &[
 const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 pub(super) struct Names {
-    awaited: Vec<PathBuf>,
+    brokered: Brokered,
     created: HashSet<PathBuf>,
 }
 
 impl Names {
-    pub(super) fn new(awaited: Vec<PathBuf>) -> Self {
-        Self { awaited, created: HashSet::new() }
+    pub(super) fn new(brokered: Brokered) -> Self {
+        Self { brokered, created: HashSet::new() }
     }
 }
 
@@ -102,6 +115,12 @@ impl Broker {
     pub(super) fn name_call(&self, notice: &Notice) -> Result<Reply> {
         let call = NAME_CALLS.iter().find(|call| call.number == notice.number()).ok_or(Errno::NOSYS)?;
         let (files, mut names) = (&self.sandbox.policy.allow_filesystem, lock(&self.names));
+        if let Some(reply) = self.under_a_mask(notice, call.creates, &names.brokered.write_only) {
+            return reply;
+        }
+        if call.open_flags().is_some_and(|flags| notice.int(flags) & libc::O_CREAT == 0) {
+            return Ok(Reply::Continue);
+        }
         if let Some((path, true)) = call.removes.and_then(|name| self.locate(notice, name)) {
             let is_own = || path.ancestors().any(|path| names.created.contains(path));
             if !files.at(&path).access.contains(Access::DELETE) && !is_own() {
@@ -113,34 +132,48 @@ impl Broker {
         };
         let Some((path, false)) = self.locate(notice, name) else { return Ok(Reply::Continue) };
         let at = files.at(&path);
-        if at.forbidden.contains(Access::WRITE) && !names.awaited.iter().any(|awaited| awaited.starts_with(&path)) {
+        let is_on_the_way = names.brokered.awaited.iter().any(|awaited| awaited.starts_with(&path));
+        if at.forbidden.contains(Access::WRITE) && !is_on_the_way {
             return Err(self.refuse_name(Capability::FileWrite, path));
         }
         if !at.access.contains(Access::DELETE) && names.created.len() < MAX_CREATED {
             names.created.insert(path.clone());
         }
-        let is_awaited = names.awaited.contains(&path);
+        let is_awaited = names.brokered.awaited.contains(&path);
         match call.creates {
-            Creates::Folder(Name(_, argument)) if names.awaited.iter().any(|awaited| awaited.starts_with(&path)) => {
-                let (folder, name) = on_host(&path)?;
-                fs::mkdirat(folder, name, mode(notice.int(argument + 1)))?;
-                if is_awaited {
-                    self.open_up(&path)?;
-                }
-                Ok(Reply::Return(0))
+            Creates::Folder(name) if is_on_the_way => {
+                let reply = make_folder(&path, name.next(notice, 1))?;
+                if is_awaited { self.open_up(&path).map(|()| reply) } else { Ok(reply) }
             }
-            Creates::ByOpening(Name(_, argument)) if is_awaited => {
-                let asked = OFlags::from_bits_truncate(notice.int(argument + 1) as u32);
-                self.create_file(notice, &path, asked, mode(notice.int(argument + 2)))
+            Creates::ByOpening(name) if is_awaited => {
+                let asked = OFlags::from_bits_truncate(name.next(notice, 1) as u32);
+                self.create_file(notice, &path, asked, mode(name.next(notice, 2)))
             }
             _ => Ok(Reply::Continue),
         }
     }
 
+    /// Carries the call out, if it writes what is masked only to keep it from being read.
+    fn under_a_mask(&self, notice: &Notice, creates: Creates, masked: &[PathBuf]) -> Option<Result<Reply>> {
+        masked.first()?;
+        match creates {
+            Creates::ByOpening(name) => {
+                let asked = OFlags::from_bits_truncate(name.next(notice, 1) as u32);
+                let real = self
+                    .write_only(&name.read(notice)?, masked)
+                    .filter(|_| asked & OFlags::ACCMODE == OFlags::WRONLY)?;
+                Some(blind::open(notice, &real, asked, mode(name.next(notice, 2))))
+            }
+            Creates::Folder(name) => {
+                Some(make_folder(&self.write_only(&name.read(notice)?, masked)?, name.next(notice, 1)))
+            }
+            Creates::Other(_) | Creates::Nothing => None,
+        }
+    }
+
     /// The real path of a name that isn't in a private folder, and whether something has that name.
-    fn locate(&self, notice: &Notice, Name(folder, path): Name) -> Option<(PathBuf, bool)> {
-        let folder = folder.map_or(libc::AT_FDCWD, |argument| notice.int(argument));
-        let path = notice.absolute(folder, &notice.path(path).ok()?).ok()?;
+    fn locate(&self, notice: &Notice, name: Name) -> Option<(PathBuf, bool)> {
+        let path = name.read(notice)?;
         let (name, (folder, real)) = (path.file_name()?, follow(&self.sandbox, path.parent()?).ok()?);
         if is_private(&self.sandbox, &folder).ok()? || real.starts_with("/dev/shm/home") {
             return None;
@@ -174,8 +207,13 @@ impl Broker {
     }
 }
 
+fn make_folder(path: &Path, asked: i32) -> Result<Reply> {
+    let (folder, name) = on_host(path)?;
+    fs::mkdirat(folder, name, mode(asked)).map(|()| Reply::Return(0))
+}
+
 /// The folder of `path` in the host's own tree, and its name in that.
-fn on_host(path: &Path) -> Result<(std::os::fd::OwnedFd, &std::ffi::OsStr)> {
+pub(super) fn on_host(path: &Path) -> Result<(std::os::fd::OwnedFd, &std::ffi::OsStr)> {
     let (folder, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     Ok((fs::openat2(CWD, folder, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?, name))
 }

@@ -34,13 +34,27 @@ pub(super) struct Plan {
     pub steps: Vec<Step>,
     pub environment: Environment,
     pub shields: Vec<(PathBuf, Shield)>,
-    /// Paths that may be written but don't exist, in folders that may not be written.
-    pub awaited: Vec<PathBuf>,
+    pub brokered: Brokered,
     pub is_anything_writable: bool,
     /// Whether something may be written and not deleted, which Landlock can't keep apart.
     pub has_undeletable: bool,
     /// Where the sandbox refuses more than the rules, and why.
     pub narrowed: Vec<(PathBuf, &'static str)>,
+}
+
+/// What the rules allow and mounts can't, so that the broker does it for the sandbox.
+#[derive(Default)]
+pub(super) struct Brokered {
+    /// Paths that may be written but don't exist, in folders that may not be written.
+    pub awaited: Vec<PathBuf>,
+    /// Masked paths at or beneath which something may be written.
+    pub write_only: Vec<PathBuf>,
+}
+
+impl Brokered {
+    pub(super) fn is_empty(&self) -> bool {
+        self.awaited.is_empty() && self.write_only.is_empty()
+    }
 }
 
 struct Planner<'a> {

@@ -17,8 +17,9 @@ use crate::native::landlock::Rights;
 use crate::native::step::{Action, Entry, Need, Place, READ_ONLY, WRITABLE, c_string};
 use crate::survey::{Kind, Node};
 
-const WRITE_ONLY: &str = "what can't be read inside a readable folder can't be written or deleted either";
+const WRITE_ONLY: &str = "what can't be read inside a readable folder can be written, but not renamed or deleted";
 const DELETE_ONLY: &str = "what can't be written inside a writable folder can't be deleted either";
+const LINK: &str = "a link that can't be read can't be written through either";
 const OPAQUE: &str = "a folder that can't be searched for denied names is closed";
 const NO_PARENT: &str =
     "a new entry can't be opened in full in a folder that is closed to reading; create it before the run";
@@ -109,17 +110,12 @@ impl<'a> Planner<'a> {
     }
 
     fn hide(&mut self, node: &'a Node, above: Above) -> bool {
-        self.narrow(node, node.inside.intersects(Access::CHANGE), WRITE_ONLY);
+        self.write_only(node);
         self.narrow(node, node.is_opaque, OPAQUE);
         if node.kind == Kind::Folder && node.is_needed() {
             self.cover(node, above);
-        } else {
-            if above.ground != Ground::Cover {
-                self.bind(mask(node.kind == Kind::Folder), Place::view(&node.path), READ_ONLY, Need::IfPresent);
-            }
-            for inner in &node.children {
-                self.narrow(inner, inner.any(&|node| node.access.intersects(Access::CHANGE)), WRITE_ONLY);
-            }
+        } else if above.ground != Ground::Cover {
+            self.bind(mask(node.kind == Kind::Folder), Place::view(&node.path), READ_ONLY, Need::IfPresent);
         }
         if above.ground == Ground::Real {
             self.plan.shields.push((node.path.clone(), Shield::Mask));
@@ -171,6 +167,7 @@ impl<'a> Planner<'a> {
         if node.singled_out.contains(Access::READ) {
             self.bind(mask(false), Place::view(&node.path), READ_ONLY, Need::IfPresent);
             self.plan.shields.push((node.path.clone(), Shield::Mask));
+            self.narrow(node, node.access.contains(Access::WRITE), LINK);
             return true;
         }
         let is_held = node.leads_to_a_deny || node.singled_out.intersects(Access::CHANGE);
@@ -183,11 +180,12 @@ impl<'a> Planner<'a> {
     fn absent(&mut self, node: &'a Node, above: Above) -> bool {
         if !node.access.contains(Access::READ) && above.granted.contains(Rights::READ) && above.ground == Ground::Real {
             self.plan.shields.push((node.path.clone(), Shield::Vacant));
+            self.write_only(node);
         } else if node.access.contains(Access::WRITE) && !above.is_writable {
             let is_unreadable = node.access.contains(Access::READ) && !above.granted.contains(Rights::READ);
             self.narrow(node, above.ground != Ground::Real || is_unreadable, NO_PARENT);
             if above.ground == Ground::Real {
-                self.plan.awaited.push(node.path.clone());
+                self.plan.brokered.awaited.push(node.path.clone());
                 self.plan.has_undeletable |= !node.access.contains(Access::DELETE);
                 self.plan.is_anything_writable = true;
                 self.children(node, Above { is_writable: true, ..above });
@@ -196,6 +194,15 @@ impl<'a> Planner<'a> {
             self.children(node, above);
         }
         false
+    }
+
+    fn write_only(&mut self, node: &Node) {
+        let unread =
+            |wanted| node.any(&|node: &Node| node.inside.intersects(wanted) && !node.inside.contains(Access::READ));
+        if unread(Access::WRITE) && !node.path.starts_with("/sys") {
+            self.plan.brokered.write_only.push(node.path.clone());
+        }
+        self.narrow(node, unread(Access::CHANGE), WRITE_ONLY);
     }
 
     fn narrow(&mut self, node: &Node, applies: bool, why: &'static str) {
