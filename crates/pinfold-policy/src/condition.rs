@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
+use std::thread;
 
 use cel::common::ast::Expr;
-use cel::{Context, Env, Program};
+use cel::parser::Expression;
+use cel::{Context, Env};
 use serde_json::Value;
 
 use crate::judge::Caller;
 use crate::text::suggest;
 
-/// The parser recurses, so the length bounds its stack.
 const MAX_LENGTH: usize = 2048;
+/// How deep a condition may nest. The parser and the evaluator both recurse, with large frames.
+const MAX_DEPTH: u16 = 24;
+const PARSER_STACK: usize = 32 << 20;
 const VARIABLES: [&str; 5] = ["args", "tool", "agent", "effect", "sandboxed"];
 const TYPES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
@@ -25,7 +29,7 @@ pub(crate) struct Condition {
     pub sees_effect: bool,
     /// Such a condition has the same value for every call.
     pub is_constant: bool,
-    program: Program,
+    expression: Expression,
 }
 
 impl Condition {
@@ -33,18 +37,21 @@ impl Condition {
         if text.len() > MAX_LENGTH {
             return Err(format!("a condition has at most {MAX_LENGTH} bytes"));
         }
-        let program = catch_unwind(|| Program::compile(text)).map_err(|_| "this condition isn't valid CEL")?;
-        let program = program.map_err(|failure| {
+        let parse = || ENV.parser().max_recursion_depth(MAX_DEPTH).parse(text);
+        let parsed = thread::scope(|scope| {
+            thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse).ok()?.join().ok()
+        });
+        let expression = parsed.ok_or("this condition can't be parsed")?.map_err(|failure| {
             let cause = failure.errors.first().map_or("", |error| &error.msg);
             format!("this condition isn't valid CEL: {cause}")
         })?;
-        if let Some(unknown) = unknown_variable(&program.expression().expr, &mut Vec::new()) {
+        if let Some(unknown) = unknown_variable(&expression.expr, &mut Vec::new()) {
             return Err(format!("a condition has no `{unknown}`; {}", suggest(unknown, VARIABLES)));
         }
-        let references = program.references();
+        let references = expression.references();
         let sees_effect = references.has_variable("effect");
         let is_constant = !VARIABLES.iter().any(|name| references.has_variable(name));
-        Ok(Self { text: text.to_owned(), sees_effect, is_constant, program })
+        Ok(Self { text: text.to_owned(), sees_effect, is_constant, expression })
     }
 
     /// The condition's value, or why it has none.
@@ -55,7 +62,7 @@ impl Condition {
         context.add_variable_from_value("agent", caller.agent);
         context.add_variable_from_value("effect", effect);
         context.add_variable_from_value("sandboxed", caller.sandboxed);
-        match catch_unwind(AssertUnwindSafe(|| self.program.execute(&context))) {
+        match catch_unwind(AssertUnwindSafe(|| context.resolve(&self.expression))) {
             Ok(Ok(cel::Value::Bool(value))) => Ok(value),
             Ok(Ok(_)) => Err("its value is neither true nor false".to_owned()),
             Ok(Err(error)) => Err(error.to_string().chars().take(200).collect()),

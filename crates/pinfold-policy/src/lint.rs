@@ -81,7 +81,8 @@ impl Policy {
                 && (wide.layer == narrow.layer || wide.verdict > narrow.verdict)
                 && !matches!(wide.standing, Standing::Baseline | Standing::GitFolder)
                 && (wide.group == Group::ALWAYS || wide.group == narrow.group)
-                && wide.is_unconditional()
+                && wide.when.is_none()
+                && wide.except.iter().all(|except| misses(except, &narrow.scope))
                 && wide.verdict >= narrow.verdict
                 && wide.capabilities.covers(narrow.capabilities)
                 && wide.scope.covers(&narrow.scope, narrow.capabilities.family(), wide.verdict)
@@ -92,10 +93,12 @@ impl Policy {
         let (_, wide) = self.rules.iter().enumerate().filter(shadows).max_by_key(|(_, wide)| wide.verdict)?;
         let name = wide.cite().map_or_else(|| format!("the guard on {}", wide.text), |rule| rule.to_string());
         if wide.verdict > rule.verdict {
-            Some(format!(
-                "is shadowed by {name}: {} beats {}; `except` makes a hole in a rule",
-                wide.verdict, rule.verdict
-            ))
+            let remedy = match wide.standing {
+                Standing::Preset | Standing::GitControl => "a `grant` can open it to one program or tool",
+                Standing::Sealed => "nothing opens it",
+                _ => "`except` makes a hole in a rule",
+            };
+            Some(format!("is shadowed by {name}: {} beats {}; {remedy}", wide.verdict, rule.verdict))
         } else {
             rule.reason.is_none().then(|| format!("is shadowed by {name}, which already covers it"))
         }
@@ -117,6 +120,15 @@ impl Policy {
         let alike = shorten(&alike, &self.workspace);
         Some(format!("matches nothing: there is no {}, but there is {}", missing.display(), alike.display()))
     }
+}
+
+/// Whether an exception surely leaves all of `scope` in, which is known only for single files.
+fn misses(except: &Scope, scope: &Scope) -> bool {
+    let (Scope::Paths(holes), Scope::Paths(patterns)) = (except, scope) else { return false };
+    patterns.iter().all(|pattern| {
+        let (file, rest) = pattern.split();
+        rest.is_empty() && !file.is_dir() && !holes.iter().any(|hole| hole.covers(pattern) || pattern.covers(hole))
+    })
 }
 
 fn too_broad(rule: &Rule) -> Option<String> {

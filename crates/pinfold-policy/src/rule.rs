@@ -111,11 +111,6 @@ impl Rule {
         self.verdict == Verdict::Allow
     }
 
-    /// Whether it holds on all of its scope for every call of its group.
-    pub(crate) fn is_unconditional(&self) -> bool {
-        self.except.is_empty() && self.when.is_none()
-    }
-
     pub(crate) fn cite(&self) -> Option<RuleRef> {
         self.place.as_ref().map(|place| place.cite(&self.text))
     }

@@ -14,6 +14,7 @@ const MAX_LISTED: usize = 5;
 
 const UNDELETABLE: &str = "write and delete can't be kept wholly apart: a writable file can be emptied or replaced by \
     a rename, a run may remove what it created, and the check on other removals is pinfold's, which a program could race";
+const DELETE_ONLY: &str = "where a file may be deleted and not written, its mode, owner and times can be changed";
 const NEW_NAMES_CHECKED: &str =
     "a denied name that doesn't exist yet is kept from being created by pinfold's check, which a program could race";
 const NEW_NAMES_OPEN: &str = "a name that a preset or a built-in rule denies can be created if it doesn't exist yet";
@@ -31,6 +32,7 @@ pub(super) fn enforced(
 ) -> Enforced {
     let caveats = [
         (plan.has_undeletable, UNDELETABLE),
+        (plan.has_delete_only, DELETE_ONLY),
         (checks_new_names, NEW_NAMES_CHECKED),
         (plan.is_anything_writable && !checks_new_names, NEW_NAMES_OPEN),
         (policy.allow_filesystem.opens_git_folder(), GIT_FOLDER),

@@ -38,6 +38,8 @@ pub(super) struct Plan {
     pub is_anything_writable: bool,
     /// Whether something may be written and not deleted, which Landlock can't keep apart.
     pub has_undeletable: bool,
+    /// Whether something may be deleted and not written, which takes a writable mount.
+    pub has_delete_only: bool,
     /// Where the sandbox refuses more than the rules, and why.
     pub narrowed: Vec<(PathBuf, &'static str)>,
 }

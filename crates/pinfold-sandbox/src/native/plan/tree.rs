@@ -18,7 +18,7 @@ use crate::native::step::{Action, Entry, Need, Place, READ_ONLY, WRITABLE, c_str
 use crate::survey::{Kind, Node};
 
 const WRITE_ONLY: &str = "what can't be read inside a readable folder can be written, but not renamed or deleted";
-const DELETE_ONLY: &str = "what can't be written inside a writable folder can't be deleted either";
+const DELETE_ONLY: &str = "what is mounted read-only, to keep it from being written, can't be deleted either";
 const LINK: &str = "a link that can't be read can't be written through either";
 const OPAQUE: &str = "a folder that can't be searched for denied names is closed";
 const NO_PARENT: &str =
@@ -83,10 +83,15 @@ impl<'a> Planner<'a> {
 
     fn show(&mut self, node: &'a Node, above: Above) -> bool {
         let (wanted, is_folder) = (node.rights(), node.kind == Kind::Folder);
-        let only_deletes = is_folder && wanted.contains(Rights::DELETE) && !above.granted.contains(Rights::WRITE);
-        let keeps_delete = !is_folder && wanted.contains(Rights::DELETE) && !above.granted.contains(Rights::WRITE);
-        let is_writable = (wanted.contains(Rights::WRITE) || only_deletes || keeps_delete && above.is_writable)
-            && !["/sys", "/proc"].iter().any(|tree| node.path.starts_with(tree));
+        let awaits = !wanted.contains(Rights::WRITE) && node.children.iter().any(Node::is_awaited);
+        // Deleting needs a writable mount, which won't do where the right to write has been given too.
+        let only_deletes = wanted & Rights::CHANGE == Rights::DELETE
+            && (is_folder || above.is_writable)
+            && !(awaits || above.granted.contains(Rights::WRITE));
+        let is_kernels = ["/sys", "/proc"].iter().any(|tree| node.path.starts_with(tree));
+        let is_writable = (wanted.contains(Rights::WRITE) || only_deletes) && !is_kernels;
+        self.plan.has_delete_only |= only_deletes && is_writable;
+        self.narrow(node, wanted.contains(Rights::DELETE) && !is_writable && !is_kernels, DELETE_ONLY);
         let closes = above.is_writable && !is_writable;
         if above.ground != Ground::Real || is_writable != above.is_writable {
             let flags = if is_writable { WRITABLE } else { READ_ONLY };
@@ -94,7 +99,6 @@ impl<'a> Planner<'a> {
         }
         if closes && above.ground == Ground::Real {
             self.plan.shields.push((node.path.clone(), Shield::ReadOnly));
-            self.narrow(node, wanted.contains(Rights::DELETE) && !node.path.starts_with("/sys"), DELETE_ONLY);
         }
         let undeletable = is_writable && !wanted.contains(Rights::DELETE);
         self.plan.has_undeletable |= undeletable && (is_folder || can_move(above));
@@ -102,8 +106,7 @@ impl<'a> Planner<'a> {
 
         // Rights can't be added to a running sandbox, so the right to write an awaited path is given to its folder,
         // where the read-only mount holds it back.
-        let awaits = !is_writable && node.children.iter().any(Node::is_awaited);
-        let granted = above.granted | wanted | if awaits { Rights::WRITE } else { Rights::empty() };
+        let granted = above.granted | wanted | if awaits && !is_writable { Rights::WRITE } else { Rights::empty() };
         self.allow(&node.path, granted - above.granted, is_folder);
         let beneath = self.children(node, Above { granted, is_writable, ground: Ground::Real });
         closes || beneath || undeletable && above.granted.contains(Rights::DELETE)

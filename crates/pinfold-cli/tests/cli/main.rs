@@ -1,0 +1,11 @@
+//! The `pinfold` binary, used as a person would use it.
+
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod clients;
+mod commands;
+mod programs;
+mod running;
+mod terminal;
+mod user;

@@ -1,0 +1,1 @@
+CREATE TABLE customers (id integer PRIMARY KEY, card_number text);
