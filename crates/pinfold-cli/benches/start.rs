@@ -40,6 +40,7 @@ fn main() {
     let mut times = vec![Vec::new(); contenders.len()];
     for round in 0..WARM_UP + ROUNDS {
         // The kernel clears a sandbox away after it has ended, at the cost of whoever is next, so the order varies.
+        // Every stride visits them all, as their number is prime.
         let stride = 1 + round % (contenders.len() - 1);
         for at in (0..times.len()).map(|turn| (round + turn * stride) % contenders.len()).collect::<Vec<_>>() {
             let took = time(&mut contenders[at].1);

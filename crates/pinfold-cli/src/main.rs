@@ -5,7 +5,6 @@
 mod arguments;
 mod commands;
 mod print;
-mod signals;
 
 use std::process::ExitCode;
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::path::{Path, PathBuf};
+
+use crate::path::ResolvedPath;
 
 /// The user's environment, taken once so that nothing later depends on the process's.
 #[derive(Clone, Debug, Default)]
@@ -25,7 +26,7 @@ impl Machine {
     pub fn new(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let mut machine = Self { variables: variables.into_iter().collect(), ..Self::default() };
         let home = machine.folder("HOME").or_else(std::env::home_dir).filter(|home| home.is_absolute());
-        machine.home = home.map(|home| fs::canonicalize(&home).unwrap_or(home));
+        machine.home = home.and_then(|home| Some(ResolvedPath::resolve(&home, Path::new("")).ok()?.as_path().to_owned()));
         let named = machine.variable("PINFOLD_STATE_DIR").and_then(|state| std::path::absolute(state).ok());
         machine.state = named.or_else(|| Some(machine.folder_or("XDG_STATE_HOME", ".local/state")?.join("pinfold")));
         machine.user_policy = machine.folder_or("XDG_CONFIG_HOME", ".config").map(|c| c.join("pinfold/pinfold.toml"));

@@ -21,12 +21,17 @@ pub struct ResolvedPath {
 impl ResolvedPath {
     /// Follows `path` from the absolute folder `base`. The part that doesn't exist is taken as spelled.
     pub fn resolve(base: &Path, path: &Path) -> io::Result<Self> {
-        Self::follow(base, path, true)
+        Self::follow(base, path, true, Path::new("/"))
+    }
+
+    /// Follows an absolute path without looking at the part of it that is in `known`, which holds no symlink.
+    pub(crate) fn resolve_from(known: &Path, path: &Path) -> io::Result<Self> {
+        Self::follow(Path::new("/"), path, true, known)
     }
 
     /// Like [`resolve`](Self::resolve), but a symlink at the end is the entry meant, as it is for a delete.
     pub fn resolve_entry(base: &Path, path: &Path) -> io::Result<Self> {
-        Self::follow(base, path, path.as_os_str().as_encoded_bytes().ends_with(b"/"))
+        Self::follow(base, path, path.as_os_str().as_encoded_bytes().ends_with(b"/"), Path::new("/"))
     }
 
     /// An absolute path that is known to hold no symlink.
@@ -49,7 +54,7 @@ impl ResolvedPath {
         spelled.into_iter().chain(self.via.iter().filter(|path| **path != self.spelled)).map(PathBuf::as_path)
     }
 
-    fn follow(base: &Path, path: &Path, follow_last: bool) -> io::Result<Self> {
+    fn follow(base: &Path, path: &Path, follow_last: bool, known: &Path) -> io::Result<Self> {
         let bytes = path.as_os_str().as_encoded_bytes();
         if bytes.len() > MAX_LENGTH || bytes.contains(&0) {
             let cause = format!("a path has at most {MAX_LENGTH} bytes and no NUL");
@@ -62,6 +67,7 @@ impl ResolvedPath {
         }
         let mut pending: Vec<OsString> = names(&whole).rev().collect();
         let (mut real, mut via) = (PathBuf::from("/"), Vec::new());
+        let mut absent: Option<PathBuf> = None;
         while let Some(name) = pending.pop() {
             if name == ".." {
                 real.pop();
@@ -71,7 +77,16 @@ impl ResolvedPath {
             if pending.is_empty() && !follow_last {
                 break;
             }
-            let Ok(target) = fs::read_link(&real) else { continue };
+            if known.starts_with(&real) || absent.as_ref().is_some_and(|absent| real.starts_with(absent)) {
+                continue;
+            }
+            let target = match fs::read_link(&real) {
+                Ok(target) => target,
+                Err(error) => {
+                    absent = (error.kind() == io::ErrorKind::NotFound).then(|| real.clone());
+                    continue;
+                }
+            };
             if via.len() == MAX_LINKS {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, "too many levels of symbolic links"));
             }

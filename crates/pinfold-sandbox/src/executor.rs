@@ -84,6 +84,15 @@ impl Control {
         Ok(Self(Arc::new(io::pipe()?)))
     }
 
+    /// A control that passes on the signals that this process gets. They no longer end this process, for good, so it
+    /// suits a program that runs one command and exits.
+    pub fn of_this_process() -> io::Result<Self> {
+        let control = Self::new()?;
+        #[cfg(target_os = "linux")]
+        crate::native::signals::forward(control.0.1.try_clone()?.into())?;
+        Ok(control)
+    }
+
     /// Sends a signal to the program's process group.
     ///
     /// After `SIGHUP`, `SIGINT`, `SIGQUIT` or `SIGTERM` it has two seconds to exit, and then the whole tree is killed.

@@ -1,16 +1,16 @@
 //! `run` and `doctor`.
 
-use pinfold::{Guard, Input, Output};
+use pinfold::{Control, Guard, Input, Output};
 use serde_json::json;
 
 use super::Exit;
 use crate::arguments::{Options, Run};
-use crate::{print, signals};
+use crate::print;
 
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     let guard = options.builder().build()?;
     let mut run =
-        pinfold::Run::new(&asked.command).tool(&asked.tool).input(Input::Inherit).control(signals::forward()?);
+        pinfold::Run::new(&asked.command).tool(&asked.tool).input(Input::Inherit).control(Control::of_this_process()?);
     if let Some(executor) = asked.executor {
         run = run.executor(executor);
     }

@@ -58,7 +58,7 @@ pub(crate) fn rules(
     let machine = anchors.machine;
     let mut rules = baseline(anchors, toolchains);
     let guard = |standing, capabilities, paths: &[PathBuf], what: &str| {
-        let scope = Scope::Paths(paths.iter().flat_map(|path| PathPattern::with_links(path)).collect());
+        let scope = Scope::Paths(paths.iter().flat_map(|path| PathPattern::with_links(path, anchors)).collect());
         Rule { text: what.to_owned(), ..Rule::new(Verdict::Deny, capabilities, scope, standing) }
     };
 

@@ -45,7 +45,7 @@ impl PathPattern {
             let (folders, rest) = anchor(spelling, anchors)?;
             for folder in folders {
                 let pattern = Self::literal(folder).extended(rest, follow)?;
-                let others = if follow { pattern.through_links() } else { Vec::new() };
+                let others = if follow { pattern.through_links(anchors) } else { Vec::new() };
                 for pattern in std::iter::once(pattern).chain(others) {
                     if !patterns.contains(&pattern) {
                         patterns.push(pattern);
@@ -59,16 +59,18 @@ impl PathPattern {
     /// Reads a socket's glob, or `$NAME` for the socket in that variable, which matches nothing while unset.
     pub(crate) fn parse_socket(text: &str, anchors: Anchors<'_>) -> Result<Vec<Self>, String> {
         match text.strip_prefix('$').filter(|name| !name.contains('/')) {
-            Some(name) => Ok(anchors.machine.folder(name).map(|path| Self::with_links(&path)).unwrap_or_default()),
+            Some(name) => {
+                Ok(anchors.machine.folder(name).map(|path| Self::with_links(&path, anchors)).unwrap_or_default())
+            }
             None if text.is_empty() => Err("name the socket, as in `unix:/run/app.sock`".to_owned()),
             None => Self::parse(text, true, anchors),
         }
     }
 
     /// `path` as spelled, and as it leads.
-    pub(crate) fn with_links(path: &Path) -> Vec<Self> {
+    pub(crate) fn with_links(path: &Path, anchors: Anchors<'_>) -> Vec<Self> {
         let pattern = Self::literal(&crate::path::normalize(path));
-        let mut patterns = pattern.through_links();
+        let mut patterns = pattern.through_links(anchors);
         patterns.push(pattern);
         patterns
     }
@@ -104,9 +106,11 @@ impl PathPattern {
     }
 
     /// The same pattern at each place that the symlinks in its fixed part lead through.
-    fn through_links(&self) -> Vec<Self> {
+    fn through_links(&self, anchors: Anchors<'_>) -> Vec<Self> {
         let (fixed, rest) = self.split();
-        let Ok(resolved) = ResolvedPath::resolve(Path::new("/"), &fixed) else { return Vec::new() };
+        let mut real = std::iter::once(anchors.workspace).chain(anchors.machine.home.as_deref());
+        let known = real.find(|folder| fixed.starts_with(folder)).unwrap_or(anchors.workspace);
+        let Ok(resolved) = ResolvedPath::resolve_from(known, &fixed) else { return Vec::new() };
         let places = resolved.aliases().chain([resolved.as_path()]).filter(|place| *place != fixed);
         places.map(|place| Self([Self::literal(place).0.as_slice(), rest].concat())).collect()
     }

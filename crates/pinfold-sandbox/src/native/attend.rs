@@ -89,10 +89,9 @@ impl Started<'_> {
         };
         let farewell = supervisor.run(self.at)?;
         let wall = self.at.elapsed();
-        // Without process 1 the mounts are gone, and would all look as if they had come off.
-        watch.settle(farewell.is_some());
-        supervisor.limits.check(&sandbox);
         drop(ending);
+        watch.settle();
+        supervisor.limits.check(&sandbox);
         supervisor.flush()?;
         let unheeded = supervisor.unheeded;
         if sandbox.verdict().is_some() || unheeded.is_some() {

@@ -6,13 +6,14 @@ use std::convert::Infallible;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
 use rustix::io::{Errno, Result};
 use rustix::process::{self, Pid, Signal};
-use rustix::thread::{self, CapabilitySet, CapabilitySets, futex};
+use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, futex};
 
 use super::seccomp::Filter;
 use super::slots::{Slot, Slots};
@@ -25,6 +26,7 @@ pub(super) const CHILD: u32 = 1;
 pub(super) const HOST: u32 = 2;
 
 /// The values of [`Launch::phase`] beyond the steps' numbers.
+pub(super) const NETWORKING: usize = usize::MAX - 4;
 pub(super) const CONFINING: usize = usize::MAX - 3;
 pub(super) const ENTERING: usize = usize::MAX - 2;
 pub(super) const EXECUTING: usize = usize::MAX - 1;
@@ -51,19 +53,27 @@ impl FromIterator<CString> for Strings {
     }
 }
 
+/// What the host works out while process 1 is already making the network.
+pub(super) struct Fittings {
+    pub steps: Vec<Step>,
+    pub filter: Filter,
+    pub environment: Strings,
+    pub streams: [Stream; 3],
+}
+
 /// All that the two children need.
 pub(super) struct Launch<'a> {
-    pub steps: &'a [Step],
+    /// The steps that furnish a private network. If there are none, the host's is shared.
+    pub network: &'a [Step],
+    /// Set before the child's first turn.
+    pub fittings: OnceLock<Fittings>,
     pub slots: &'a Slots,
-    pub filter: &'a Filter,
     pub capabilities: CapabilitySet,
     pub folder: CString,
     pub program: CString,
     pub arguments: Strings,
     /// The arguments for the shell, should the program be a script without a `#!` line.
     pub as_script: Strings,
-    pub environment: Strings,
-    pub streams: &'a [Stream; 3],
     pub init: OwnedFd,
     pub farewell: OwnedFd,
     /// The host's pidfd.
@@ -129,9 +139,17 @@ impl Launch<'_> {
         }
         process::setsid()?;
         sys::reset_signals();
+        // The host's thread is still running, and the two share `errno`. Only a failure that ends the run sets it here.
+        if !self.network.is_empty() {
+            self.phase.store(NETWORKING, SeqCst);
+            // SAFETY: Only unsharing descriptors is unsafe.
+            unsafe { thread::unshare_unsafe(UnshareFlags::NEWNET) }?;
+            self.network.iter().try_for_each(|step| step.run(self.slots))?;
+        }
         self.await_turn();
+        let fittings = self.fittings.get().ok_or(Errno::INVAL)?;
         let umask = process::umask(Mode::empty());
-        for (number, step) in self.steps.iter().enumerate() {
+        for (number, step) in fittings.steps.iter().enumerate() {
             self.phase.store(number, SeqCst);
             step.run(self.slots)?;
         }
@@ -145,7 +163,9 @@ impl Launch<'_> {
 
         let (flags, pidfd) = (libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, self.slots.cell(Slot::Command));
         // SAFETY: With CLONE_VFORK this returns only once the child has left the stack. Signals are still blocked.
-        unsafe { self.command_stack.start(flags, &|| self.fail(self.command()), pidfd.as_ptr(), ptr::null_mut()) }?;
+        unsafe {
+            self.command_stack.start(flags, &|| self.fail(self.command(fittings)), pidfd.as_ptr(), ptr::null_mut())
+        }?;
         match self.errno.load(SeqCst) {
             0 => self.phase.store(STARTED, SeqCst),
             errno => return Err(Errno::from_raw_os_error(errno)),
@@ -167,7 +187,7 @@ impl Launch<'_> {
     }
 
     /// Process 2: confines itself, and becomes the command.
-    fn command(&self) -> Result<Infallible> {
+    fn command(&self, fittings: &Fittings) -> Result<Infallible> {
         process::setsid()?;
         if let Ok(terminal) = self.slots.get(Slot::Terminal) {
             process::ioctl_tiocsctty(terminal)?;
@@ -183,8 +203,8 @@ impl Launch<'_> {
             CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
         )?;
         landlock::restrict_self(self.slots.get(Slot::Ruleset)?)?;
-        self.slots.put(Slot::Notices, self.filter.install()?)?;
-        let [input, output, error] = self.streams.each_ref().map(|stream| self.stream(stream));
+        self.slots.put(Slot::Notices, fittings.filter.install()?)?;
+        let [input, output, error] = fittings.streams.each_ref().map(|stream| self.stream(stream));
         sys::keep_only([input?, output?, error?])?;
         sys::unblock_signals()?;
 
@@ -192,7 +212,7 @@ impl Launch<'_> {
         let execute = |program: *const c_char, arguments: &Strings| {
             // SAFETY: The strings outlive the call, and both arrays end in a null pointer.
             sys::check(unsafe {
-                libc::execve(program, arguments.pointers.as_ptr(), self.environment.pointers.as_ptr())
+                libc::execve(program, arguments.pointers.as_ptr(), fittings.environment.pointers.as_ptr())
             })
         };
         match execute(self.program.as_ptr(), &self.arguments) {

@@ -2,7 +2,7 @@
 //! memory and needs no file on disk.
 //!
 //! It reaps orphans. When the command, which is process 2, has ended, it kills whatever is left, writes a
-//! [`Farewell`] to descriptor 0 and waits to be killed. Until then the sandbox's mounts can still be inspected.
+//! [`Farewell`] to descriptor 0 and exits.
 
 #![allow(unsafe_code)]
 
@@ -34,8 +34,7 @@ macro_rules! instructions {
          3: cmp rax, -{echild}; jne 2b
             mov eax, {getrusage}; syscall
             mov eax, {write}; xor edi, edi; mov rsi, rsp; mov edx, {size}; syscall
-         4: mov eax, {ppoll}; xor edi, edi; xor esi, esi; xor edx, edx; syscall
-            jmp 4b"
+            mov eax, {exit}; syscall"
     };
 }
 
@@ -53,8 +52,7 @@ macro_rules! instructions {
          3: cmn x0, #{echild}; b.ne 2b
             mov x8, #{getrusage}; mov x0, #-1; svc #0
             mov x8, #{write}; mov x0, #0; mov x1, sp; mov x2, #{size}; svc #0
-         4: mov x8, #{ppoll}; mov x0, #0; mov x1, #0; mov x2, #0; svc #0
-            b 4b"
+            mov x8, #{exit}; mov x0, #0; svc #0"
     };
 }
 
@@ -71,7 +69,7 @@ std::arch::global_asm!(
     kill = const libc::SYS_kill,
     getrusage = const libc::SYS_getrusage,
     write = const libc::SYS_write,
-    ppoll = const libc::SYS_ppoll,
+    exit = const libc::SYS_exit,
     all = const libc::__WALL,
     sigkill = const libc::SIGKILL,
     echild = const libc::ECHILD,

@@ -17,6 +17,7 @@ mod plan;
 mod probe;
 mod sandbox;
 mod seccomp;
+pub(crate) mod signals;
 mod slots;
 mod spawn;
 mod step;
@@ -36,6 +37,7 @@ use pinfold_policy::{Access, Capability, Effect, Reach, SafetyPolicy, Verdict};
 use rustix::io::Errno;
 
 use self::attend::Started;
+use self::child::{Fittings, Stream};
 use self::ids::Ids;
 use self::landlock::Abi;
 use self::limits::Limits;
@@ -43,6 +45,7 @@ use self::plan::Plan;
 use self::seccomp::Filter;
 use self::slots::{Slot, Slots};
 use self::spawn::{Blueprint, Pause, SpawnError};
+use self::step::{Step, c_string};
 use self::streams::Streams;
 use crate::executor::{Executor, ExecutorError, Feature, Job};
 use crate::outcome::{Outcome, Status};
@@ -98,44 +101,28 @@ fn launch(
     report: &Arc<Report>,
 ) -> Result<Outcome, ExecutorError> {
     let reach = policy.allow_network.reach();
-    let stage_size = policy.max_memory.map(|bytes| step::c_string(bytes.to_string()));
+    let stage_size = policy.max_memory.map(|bytes| c_string(bytes.to_string()));
     let (ids, stage) = Ids::new(stage_size.as_deref());
-    let mut plan = Plan::new(policy, job, abi, reach, stage_size)?;
-    if reach != Reach::Everything {
-        plan.steps.extend(broker::network_steps(reach, &mut plan.environment));
-    }
-    let (streams, ends) = Streams::new(job, &mut plan.steps)?;
-    let denies_new_names = plan.is_anything_writable && policy.allow_filesystem.denies_new_names();
-    let options = seccomp::Options {
-        allow_subprocess: policy.allow_subprocess,
-        kernel_guards_sockets: abi.guards_sockets(),
-        watch_names: denies_new_names || plan.has_undeletable || !plan.brokered.is_empty(),
-        watch_writes: !plan.brokered.write_only.is_empty(),
-        fix_affinity: policy.max_cpus.is_some(),
-    };
     let slots = Slots::new();
     abi.ruleset().and_then(|ruleset| slots.put(Slot::Ruleset, ruleset)).map_err(io::Error::from)?;
     stage.map(|stage| slots.put(Slot::Stage, stage)).transpose().map_err(io::Error::from)?;
-
-    let blueprint = Blueprint {
-        job,
-        program,
-        environment: &plan.environment,
-        steps: &plan.steps,
-        filter: Filter::new(options),
-        ids,
-        streams: ends,
-        private_network: reach != Reach::Everything,
+    let mut last_steps = Vec::new();
+    let (streams, ends) = Streams::new(job, &mut last_steps)?;
+    let mut plan = Plan::default();
+    let fit = || {
+        plan = Plan::new(policy, job, abi, reach, stage_size)?;
+        Ok(fittings(policy, &mut plan, abi, reach, last_steps, ends))
     };
+    let blueprint = Blueprint { job, program, ids, network: broker::network_steps(reach) };
     let pauses = streams.has_terminal || !limits.is_empty();
     let pause: Pause<'_> = &mut |init| Ok(streams.prepare(&slots).and_then(|()| limits.apply(init))?);
     let at = Instant::now();
-    let init = match spawn::spawn(blueprint, &slots, pauses.then_some(pause)) {
+    let init = match spawn::spawn(blueprint, &slots, fit, pauses.then_some(pause)) {
         Ok(init) => init,
         Err(SpawnError::Program(errno)) => return Ok(failed_start(job, Some(program), errno, policy)),
         Err(SpawnError::Setup(error)) => return Err(error),
     };
-    let enforced = notes::enforced(policy, &plan, limits, abi, reach, denies_new_names);
+    let enforced = notes::enforced(policy, &plan, limits, abi, reach);
     let started =
         Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
     let outcome = started.attend(limits, report).unwrap_or_else(|error| {
@@ -145,6 +132,29 @@ fn launch(
         )
     });
     Ok(Outcome { enforced: Some(enforced), ..outcome })
+}
+
+fn fittings(
+    policy: &SafetyPolicy,
+    plan: &mut Plan,
+    abi: Abi,
+    reach: Reach,
+    last_steps: Vec<Step>,
+    streams: [Stream; 3],
+) -> Fittings {
+    if reach == Reach::Listed {
+        plan.environment.extend(broker::proxy_variables());
+    }
+    let filter = Filter::new(seccomp::Options {
+        allow_subprocess: policy.allow_subprocess,
+        kernel_guards_sockets: abi.guards_sockets(),
+        watch_names: plan.denies_new_names || plan.has_undeletable || !plan.brokered.is_empty(),
+        watch_writes: !plan.brokered.write_only.is_empty(),
+        fix_affinity: policy.max_cpus.is_some(),
+    });
+    let variables = plan.environment.iter().map(|(name, value)| c_string([name.as_os_str(), value].join("=".as_ref())));
+    let steps = plan.steps.drain(..).chain(last_steps).collect();
+    Fittings { steps, filter, environment: variables.collect(), streams }
 }
 
 /// The program that the decision was about: the one on pinfold's own `PATH`, unless the word is a path.

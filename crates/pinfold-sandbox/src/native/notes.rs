@@ -22,19 +22,12 @@ const GIT_FOLDER: &str = "git's folder is open by a `repo` rule, though no `file
 const NO_UDP: &str = "only TCP is forwarded to the allowed hosts";
 const OLD_LANDLOCK: &str = "this kernel's Landlock can't guard Unix sockets, so pinfold makes every connection and refuses Unix datagram sockets";
 
-pub(super) fn enforced(
-    policy: &SafetyPolicy,
-    plan: &Plan,
-    limits: &Limits,
-    abi: Abi,
-    reach: Reach,
-    checks_new_names: bool,
-) -> Enforced {
+pub(super) fn enforced(policy: &SafetyPolicy, plan: &Plan, limits: &Limits, abi: Abi, reach: Reach) -> Enforced {
     let caveats = [
         (plan.has_undeletable, UNDELETABLE),
         (plan.has_delete_only, DELETE_ONLY),
-        (checks_new_names, NEW_NAMES_CHECKED),
-        (plan.is_anything_writable && !checks_new_names, NEW_NAMES_OPEN),
+        (plan.denies_new_names, NEW_NAMES_CHECKED),
+        (plan.is_anything_writable && !plan.denies_new_names, NEW_NAMES_OPEN),
         (policy.allow_filesystem.opens_git_folder(), GIT_FOLDER),
         (reach == Reach::Listed, NO_UDP),
         (!abi.guards_sockets(), OLD_LANDLOCK),

@@ -15,6 +15,8 @@ pub(super) enum Slot {
     Stage,
     /// An unchanged copy of the host's tree, inside the stage.
     Host,
+    /// The mount namespace, which keeps the masks in place for a last look after process 1 has gone.
+    Mounts,
     Ruleset,
     /// The pidfd of the command.
     Command,

@@ -6,16 +6,15 @@ use std::ffi::c_int;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-use pinfold_policy::Environment;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::futex;
 
-use super::child::{self, Launch, Stack, Stream};
+use super::child::{self, Fittings, Launch, Stack};
 use super::ids::Ids;
-use super::seccomp::Filter;
 use super::slots::Slots;
 use super::step::{Step, c_string};
 use super::{init, sys};
@@ -24,16 +23,13 @@ use crate::executor::{ExecutorError, Job};
 const NO_NAMESPACES: &str = "it needs unprivileged user namespaces. Check the sysctl `user.max_user_namespaces`; \
     on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns`; in a container, its seccomp profile";
 
-/// Everything that a sandbox is made from.
+/// What is known of a sandbox before its files are surveyed.
 pub(super) struct Blueprint<'a> {
     pub job: &'a Job,
     pub program: &'a Path,
-    pub environment: &'a Environment,
-    pub steps: &'a [Step],
-    pub filter: Filter,
     pub ids: Ids,
-    pub streams: [Stream; 3],
-    pub private_network: bool,
+    /// The steps that furnish a private network. If there are none, the host's is shared.
+    pub network: Vec<Step>,
 }
 
 pub(super) enum SpawnError {
@@ -77,21 +73,25 @@ impl Drop for Init {
 pub(super) type Pause<'a> = &'a mut dyn FnMut(Pid) -> Result<(), ExecutorError>;
 
 /// Returns once the command runs. The sandbox dies with the calling thread.
-pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, pause: Option<Pause<'_>>) -> Result<Init, SpawnError> {
+///
+/// A network takes the kernel about as long to make as `fit` takes, so the two overlap.
+pub(super) fn spawn(
+    plan: Blueprint<'_>,
+    slots: &Slots,
+    fit: impl FnOnce() -> Result<Fittings, ExecutorError>,
+    pause: Option<Pause<'_>>,
+) -> Result<Init, SpawnError> {
     let (farewell, farewell_end) = io::pipe()?;
     let words = || plan.job.command.iter().map(c_string);
-    let variables = plan.environment.iter().map(|(name, value)| c_string([name.as_os_str(), value].join("=".as_ref())));
     let launch = Launch {
-        steps: plan.steps,
+        network: &plan.network,
+        fittings: OnceLock::new(),
         slots,
-        filter: &plan.filter,
         capabilities: plan.ids.capabilities,
         folder: c_string(&plan.job.folder),
         program: c_string(plan.program),
         arguments: words().collect(),
         as_script: [c_string("sh"), c_string(plan.program)].into_iter().chain(words().skip(1)).collect(),
-        environment: variables.collect(),
-        streams: &plan.streams,
         init: init::executable()?,
         farewell: farewell_end.into(),
         host: process::pidfd_open(process::getpid(), PidfdFlags::empty()).map_err(io::Error::from)?,
@@ -101,9 +101,8 @@ pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, pause: Option<Pause<'_>>
         phase: AtomicUsize::new(child::CONFINING),
         errno: AtomicI32::new(0),
     };
-    let network = if plan.private_network { libc::CLONE_NEWNET } else { 0 };
     let spaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS;
-    let flags = spaces | network | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
+    let flags = spaces | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
     let (stack, main, mut pidfd) = (Stack::new(), || launch.first(), -1 as c_int);
     let pid = {
         let _blocked = sys::SignalsBlocked::new();
@@ -115,7 +114,11 @@ pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, pause: Option<Pause<'_>>
     // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
     let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell };
 
-    plan.ids.map(pid).map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
+    let fittings = fit()?;
+    let fittings = launch.fittings.get_or_init(|| fittings);
+    // A child that has died can't be mapped, and has a better reason to give.
+    let mapped = plan.ids.map(pid).or_else(|error| if launch.errno.load(SeqCst) == 0 { Err(error) } else { Ok(()) });
+    mapped.map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
     pass_turn(&launch.turn);
     if let Some(pause) = pause.filter(|_| launch.turn.load(SeqCst) == child::HOST) {
         pause(pid)?;
@@ -129,8 +132,9 @@ pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, pause: Option<Pause<'_>>
         }
         child::EXECUTING => Err(SpawnError::Program(errno)),
         child::ENTERING => Err(unavailable(&format!("can't enter {:?} ({errno})", plan.job.folder))),
+        child::NETWORKING => Err(unavailable(&format!("can't set up a private network ({errno}); {NO_NAMESPACES}"))),
         0 => Err(unavailable(&format!("can't mount in a user namespace ({errno}); {NO_NAMESPACES}"))),
-        number => Err(unavailable(&match plan.steps.get(number) {
+        number => Err(unavailable(&match fittings.steps.get(number) {
             Some(Step(action, _)) => format!("can't {action} ({errno})"),
             None => format!("can't start a process under Landlock and seccomp ({errno})"),
         })),

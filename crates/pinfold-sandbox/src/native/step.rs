@@ -219,6 +219,7 @@ fn begin(slots: &Slots, flags: MountAttrFlags, stage_size: Option<&CStr>) -> Res
     mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
     let open = |at, path: &CStr| fs::openat(at, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     slots.put(Slot::View, open(CWD, c"/")?)?;
+    slots.put(Slot::Mounts, open(CWD, c"/proc/self/ns/mnt")?)?;
     let view = slots.get(Slot::View)?;
     slots.put(Slot::Host, copy_tree(view)?)?;
     sys::set_mount_flags(view, flags, MountAttrFlags::empty())?;

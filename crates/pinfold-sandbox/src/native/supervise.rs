@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
+use rustix::io::{Errno, ioctl_fionbio};
 use rustix::process::Signal;
 
 use super::init::Farewell;
@@ -46,7 +46,7 @@ struct Timers {
 }
 
 impl<'a> Supervisor<'a> {
-    /// Returns when no process but process 1 is left, or that one has died.
+    /// Returns when the sandbox has ended, or must be killed.
     pub(super) fn run(&mut self, started: Instant) -> io::Result<Option<Farewell>> {
         let sandbox = self.sandbox;
         let timeout = sandbox.policy.timeout.and_then(|timeout| started.checked_add(timeout));
@@ -56,10 +56,12 @@ impl<'a> Supervisor<'a> {
         loop {
             let signals = self.control.map(|control| control.signals().as_fd());
             let alarm = timers.clearing.is_none().then(|| sandbox.alarm());
-            let own = [Some(sandbox.init.farewell.as_fd()), signals, alarm, changes.flatten()];
+            let own = [Some(sandbox.init.pidfd.as_fd()), signals, alarm, changes.flatten()];
             let due = [timers.timeout, timers.grace.map(|(at, _)| at), timers.clearing, timers.limits, timers.watch];
             let [has_ended, is_signalled, is_stopped, has_changed] = self.wait(own, due.into_iter().flatten().min())?;
             if has_ended {
+                // A process that the host is starting meanwhile may hold the pipe open.
+                ioctl_fionbio(&sandbox.init.farewell, true)?;
                 return Ok(Farewell::read(&sandbox.init.farewell));
             }
             let now = Instant::now();

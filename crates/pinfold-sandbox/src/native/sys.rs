@@ -110,8 +110,8 @@ impl Drop for SignalsBlocked {
 /// Gives every signal its default action, so that none of the host's handlers can run in a child.
 pub(super) fn reset_signals() {
     let default = [0_u64; 4];
-    for signal in 1..=64 {
-        // SAFETY: An all-zero kernel `sigaction` is `SIG_DFL`. It fails for the two signals that have no other.
+    for signal in (1..=64).filter(|signal| ![libc::SIGKILL, libc::SIGSTOP].contains(signal)) {
+        // SAFETY: An all-zero kernel `sigaction` is `SIG_DFL`.
         unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, &default, ptr::null::<u8>(), size_of::<u64>()) };
     }
 }

@@ -64,10 +64,10 @@ impl Watch {
         shields.is_some()
     }
 
-    /// Takes a last look, while the mounts are still there. Nothing that happens to them later matters.
-    pub(super) fn settle(&self, can_look: bool) {
+    /// Takes a last look, once no process is left. Nothing that happens to the masks later matters.
+    pub(super) fn settle(&self) {
         let mut shields = lock(&self.shields);
-        shields.iter_mut().for_each(|shields| shields.retain(|(_, shield)| can_look && *shield == Shield::Mask));
+        shields.iter_mut().for_each(|shields| shields.retain(|(_, shield)| *shield == Shield::Mask));
         self.inspect(&mut shields);
         shields.iter_mut().for_each(Vec::clear);
     }
@@ -98,7 +98,9 @@ impl Watch {
             Shield::Vacant => mask(kind == FileType::Directory),
         };
         let bind = Action::Bind { from, to: Place::view(path), set: READ_ONLY, clear: MountAttrFlags::empty() };
-        self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::IfPresent)], &self.sandbox.slots).is_ok()
+        let mended = self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::IfPresent)], &self.sandbox.slots);
+        // With process 1 gone there is nobody left to shield it from.
+        matches!(mended, Ok(()) | Err(Errno::SRCH))
     }
 
     /// The kind of the entry at `path`, unless something is mounted on it.

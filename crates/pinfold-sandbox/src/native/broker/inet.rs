@@ -34,8 +34,11 @@ const ACCEPT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
-/// The steps that furnish the private network, and the variables that point at its proxy.
-pub(crate) fn network_steps(reach: Reach, environment: &mut Environment) -> Vec<Step> {
+/// The steps that furnish the private network, if the sandbox is to have one.
+pub(crate) fn network_steps(reach: Reach) -> Vec<Step> {
+    if reach == Reach::Everything {
+        return Vec::new();
+    }
     let serve = |slot, kind, address: IpAddr, port, need| {
         let address = SocketAddr::new(address, port);
         Step(Action::Socket { slot, family: family_of(address), kind, address: Some(address) }, need)
@@ -51,13 +54,17 @@ pub(crate) fn network_steps(reach: Reach, environment: &mut Environment) -> Vec<
         steps.push(serve(Slot::Proxy, SocketType::STREAM, v4, PROXY_PORT, Need::Always));
         steps.push(serve(Slot::Relay4, SocketType::STREAM, Ipv4Addr::UNSPECIFIED.into(), RELAY_PORT, Need::Always));
         steps.push(serve(Slot::Relay6, SocketType::STREAM, v6, RELAY_PORT, Need::Optional));
-        let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
-        for (name, value) in [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1")]
-        {
-            environment.extend([name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into())));
-        }
     }
     steps
+}
+
+/// The variables that point clients at the proxy.
+pub(crate) fn proxy_variables() -> Environment {
+    let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
+    let values = [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1")];
+    let in_both_cases =
+        |(name, value): (&str, &str)| [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into()));
+    values.into_iter().flat_map(in_both_cases).collect()
 }
 
 pub(crate) struct Inet {

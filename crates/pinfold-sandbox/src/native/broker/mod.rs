@@ -19,7 +19,7 @@ use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
 use rustix::net::{AddressFamily, sockopt};
 
-pub(super) use self::inet::{Inet, network_steps};
+pub(super) use self::inet::{Inet, network_steps, proxy_variables};
 pub(super) use self::names::NAME_CALLS;
 use self::notice::{Notice, Reply};
 use super::landlock::Abi;

@@ -36,6 +36,8 @@ pub(super) struct Plan {
     pub shields: Vec<(PathBuf, Shield)>,
     pub brokered: Brokered,
     pub is_anything_writable: bool,
+    /// Whether one of the user's own rules denies a name that could be created.
+    pub denies_new_names: bool,
     /// Whether something may be written and not deleted, which Landlock can't keep apart.
     pub has_undeletable: bool,
     /// Whether something may be deleted and not written, which takes a writable mount.
@@ -99,7 +101,8 @@ impl Plan {
         for (path, is_folder) in std::mem::take(&mut planner.pins) {
             planner.bind(mask(is_folder), Place::host(path), READ_ONLY, Need::IfPresent);
         }
-        Ok(planner.plan)
+        let denies_new_names = planner.plan.is_anything_writable && policy.allow_filesystem.denies_new_names();
+        Ok(Self { denies_new_names, ..planner.plan })
     }
 }
 
