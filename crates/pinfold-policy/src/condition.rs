@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
-use std::thread;
 
 use cel::common::ast::Expr;
-use cel::parser::Expression;
+use cel::parser::{Expression, PrattParser};
 use cel::{Context, Env};
 use serde_json::Value;
 
@@ -16,7 +15,6 @@ use crate::text::suggest;
 const MAX_LENGTH: usize = 2048;
 /// How deep a condition may nest. The parser and the evaluator both recurse, with large frames.
 const MAX_DEPTH: u16 = 24;
-const PARSER_STACK: usize = 32 << 20;
 const VARIABLES: [&str; 5] = ["args", "tool", "agent", "effect", "sandboxed"];
 const TYPES: [&str; 10] = ["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
@@ -37,11 +35,8 @@ impl Condition {
         if text.len() > MAX_LENGTH {
             return Err(format!("a condition has at most {MAX_LENGTH} bytes"));
         }
-        let parse = || ENV.parser().max_recursion_depth(MAX_DEPTH).parse(text);
-        let parsed = thread::scope(|scope| {
-            thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, parse).ok()?.join().ok()
-        });
-        let expression = parsed.ok_or("this condition can't be parsed")?.map_err(|failure| {
+        let parsed = catch_unwind(|| PrattParser::new().max_recursion_depth(MAX_DEPTH).parse(text));
+        let expression = parsed.map_err(|_| "this condition can't be parsed")?.map_err(|failure| {
             let cause = failure.errors.first().map_or("", |error| &error.msg);
             format!("this condition isn't valid CEL: {cause}")
         })?;

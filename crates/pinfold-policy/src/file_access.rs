@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::capability::{Capabilities, Capability};
 use crate::decision::{RuleRef, Verdict};
-use crate::index::{Matches, Position};
+use crate::index::{Matches, Position, Prospect};
 use crate::judge::Judge;
 use crate::rule::{Rule, Standing};
 use crate::safety::Standpoint;
@@ -194,6 +194,11 @@ impl<'a> Cursor<'a> {
         ending.any(|mark| self.files.rules().nth(mark.rule).is_some_and(|(rule, in_force)| in_force && rule.allows()))
     }
 
+    /// Whether an allow or a grant names this path, or spells out one through it.
+    pub fn leads_to_an_allow(&self) -> bool {
+        self.is_named() || !self.index().prospect(&self.position, false).opens.is_empty()
+    }
+
     /// Whether a rule spells out a path through this one that takes something away.
     pub fn leads_to_a_deny(&self) -> bool {
         !self.index().prospect(&self.position, false).closes.is_empty()
@@ -206,11 +211,18 @@ impl<'a> Cursor<'a> {
 
     /// Whether a wildcard could treat something beneath otherwise than this folder, so that it must be listed.
     pub fn needs_listing(&self) -> bool {
+        self.index().wildcards(&self.position).any(|prospect| self.could_change(prospect))
+    }
+
+    /// Whether the rules could treat anything beneath otherwise than this folder.
+    pub fn could_differ_beneath(&self) -> bool {
+        self.could_change(self.index().prospect(&self.position, true))
+    }
+
+    fn could_change(&self, by: Prospect) -> bool {
         let all = self.index().prospect(&self.position, true);
         let attainable = self.access | all.opens | all.reopens & self.forbidden;
-        self.index().wildcards(&self.position).any(|prospect| {
-            let gains = (prospect.opens | prospect.reopens & (self.forbidden | all.opens)) - self.access;
-            !gains.is_empty() || prospect.closes.intersects(attainable)
-        })
+        let gains = (by.opens | by.reopens & (self.forbidden | all.opens)) - self.access;
+        !gains.is_empty() || by.closes.intersects(attainable)
     }
 }

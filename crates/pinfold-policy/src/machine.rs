@@ -26,7 +26,8 @@ impl Machine {
     pub fn new(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let mut machine = Self { variables: variables.into_iter().collect(), ..Self::default() };
         let home = machine.folder("HOME").or_else(std::env::home_dir).filter(|home| home.is_absolute());
-        machine.home = home.and_then(|home| Some(ResolvedPath::resolve(&home, Path::new("")).ok()?.as_path().to_owned()));
+        machine.home =
+            home.and_then(|home| Some(ResolvedPath::resolve(&home, Path::new("")).ok()?.as_path().to_owned()));
         let named = machine.variable("PINFOLD_STATE_DIR").and_then(|state| std::path::absolute(state).ok());
         machine.state = named.or_else(|| Some(machine.folder_or("XDG_STATE_HOME", ".local/state")?.join("pinfold")));
         machine.user_policy = machine.folder_or("XDG_CONFIG_HOME", ".config").map(|c| c.join("pinfold/pinfold.toml"));

@@ -11,6 +11,7 @@ use crate::outcome::Violation;
 use crate::report::Report;
 
 /// The guarded files that don't exist yet, in folders that a run may write.
+#[derive(Default)]
 pub(crate) struct Vacancies(Vec<PathBuf>);
 
 impl Vacancies {

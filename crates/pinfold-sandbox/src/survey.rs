@@ -76,15 +76,17 @@ impl Node {
     }
 }
 
-/// Surveys the whole disk. The paths in `keep` get nodes whatever the rules say.
-pub(crate) fn survey(files: &FileAccess, keep: &[&Path]) -> Result<Node, ExecutorError> {
+/// Surveys the whole disk. The paths in `keep` get nodes whatever the rules say. In the `thorough` folders, so does
+/// each path that an allow names, even if it is open already.
+pub(crate) fn survey(files: &FileAccess, keep: &[&Path], thorough: &[&Path]) -> Result<Node, ExecutorError> {
     let root = files.root();
-    let mut survey = Survey { keep, everywhere: root.forbidden, entries: 0, nodes: 0 };
+    let mut survey = Survey { keep, thorough, everywhere: root.forbidden, entries: 0, nodes: 0 };
     survey.visit(PathBuf::from("/"), Kind::Folder, &root, true)
 }
 
 struct Survey<'a> {
     keep: &'a [&'a Path],
+    thorough: &'a [&'a Path],
     everywhere: Access,
     entries: usize,
     nodes: usize,
@@ -138,15 +140,33 @@ impl Survey<'_> {
     ) -> Result<Vec<(OsString, Kind)>, ExecutorError> {
         let mut found = Vec::new();
         let is_real = folder.kind == Kind::Folder;
+        let mut is_listed = false;
         if is_real && at.needs_listing() && !NOT_LISTED.iter().any(|tree| folder.path.starts_with(tree)) {
             let listed = self.list(&folder.path, at, &mut found);
+            is_listed = listed.is_ok();
             folder.is_opaque = listed.is_err_and(|error| !is_gone(&error));
             if self.entries > MAX_ENTRIES {
                 return Err(too_many(&format!("need a search of more than {MAX_ENTRIES} entries"), &folder.path));
             }
         }
-        for name in at.spelled().into_iter().chain(kept.iter().copied()) {
-            let kind = match is_real.then(|| folder.path.join(name).symlink_metadata()) {
+        let is_within = self.thorough.iter().any(|tree| folder.path.starts_with(tree));
+        let leads_there = |name: &OsStr| {
+            self.thorough.iter().any(|tree| tree.strip_prefix(&folder.path).is_ok_and(|rest| rest.starts_with(name)))
+        };
+        let inside = folder.inside;
+        let matters = |name: &&OsStr| {
+            let entry = at.entry(name);
+            entry.access != at.access
+                || entry.access != inside
+                || entry.could_differ_beneath()
+                || is_within && entry.leads_to_an_allow()
+                || leads_there(name)
+        };
+        let spelled: Vec<&OsStr> = at.spelled().into_iter().filter(matters).collect();
+        for name in spelled.into_iter().chain(kept.iter().copied()) {
+            // A listing has found every spelled name that exists, and those come first.
+            let must_look = is_real && (!is_listed || kept.contains(&name));
+            let kind = match must_look.then(|| folder.path.join(name).symlink_metadata()) {
                 Some(Ok(entry)) => entry.file_type().into(),
                 // The folder's owner could open it up from inside the sandbox, and find the entry unmasked.
                 Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -157,7 +177,7 @@ impl Survey<'_> {
             };
             found.push((name.to_owned(), kind));
         }
-        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found.sort_by(|a, b| a.0.cmp(&b.0));
         found.dedup_by(|a, b| a.0 == b.0);
         Ok(found)
     }

@@ -1,5 +1,7 @@
 //! `run` and `doctor`.
 
+use std::mem::ManuallyDrop;
+
 use pinfold::{Control, Guard, Input, Output};
 use serde_json::json;
 
@@ -8,7 +10,8 @@ use crate::arguments::{Options, Run};
 use crate::print;
 
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
-    let guard = options.builder().build()?;
+    // The process exits next, which frees it faster.
+    let guard = ManuallyDrop::new(options.builder().build()?);
     let mut run =
         pinfold::Run::new(&asked.command).tool(&asked.tool).input(Input::Inherit).control(Control::of_this_process()?);
     if let Some(executor) = asked.executor {

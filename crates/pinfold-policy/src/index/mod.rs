@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use smallvec::SmallVec;
 
 use self::names::NameIndex;
-pub(crate) use self::paths::{Mark, PathIndex, Position};
+pub(crate) use self::paths::{Mark, PathIndex, Position, Prospect};
 use crate::capability::{Capability, Family};
 use crate::effect::{Effect, Target};
 use crate::endpoint::{Endpoint, Host};

@@ -15,6 +15,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{self, Pid, Signal};
 use rustix::thread::{self, CapabilitySet, CapabilitySets, UnshareFlags, futex};
 
+use super::ids::Ids;
 use super::seccomp::Filter;
 use super::slots::{Slot, Slots};
 use super::step::Step;
@@ -56,6 +57,7 @@ impl FromIterator<CString> for Strings {
 /// What the host works out while process 1 is already making the network.
 pub(super) struct Fittings {
     pub steps: Vec<Step>,
+    pub ids: Ids,
     pub filter: Filter,
     pub environment: Strings,
     pub streams: [Stream; 3],
@@ -68,7 +70,6 @@ pub(super) struct Launch<'a> {
     /// Set before the child's first turn.
     pub fittings: OnceLock<Fittings>,
     pub slots: &'a Slots,
-    pub capabilities: CapabilitySet,
     pub folder: CString,
     pub program: CString,
     pub arguments: Strings,
@@ -137,7 +138,6 @@ impl Launch<'_> {
         if poll(&mut [PollFd::new(&self.host, PollFlags::IN)], Some(&Timespec::default()))? > 0 {
             return Err(Errno::SRCH);
         }
-        process::setsid()?;
         sys::reset_signals();
         // The host's thread is still running, and the two share `errno`. Only a failure that ends the run sets it here.
         if !self.network.is_empty() {
@@ -197,7 +197,7 @@ impl Launch<'_> {
         self.phase.store(CONFINING, SeqCst);
         // Under no_new_privs an exec gains nothing beyond this set, even for root.
         thread::set_no_new_privs(true)?;
-        let kept = self.capabilities;
+        let kept = fittings.ids.capabilities;
         thread::set_capabilities(
             None,
             CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },

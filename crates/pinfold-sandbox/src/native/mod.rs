@@ -45,7 +45,7 @@ use self::plan::Plan;
 use self::seccomp::Filter;
 use self::slots::{Slot, Slots};
 use self::spawn::{Blueprint, Pause, SpawnError};
-use self::step::{Step, c_string};
+use self::step::c_string;
 use self::streams::Streams;
 use crate::executor::{Executor, ExecutorError, Feature, Job};
 use crate::outcome::{Outcome, Status};
@@ -68,12 +68,35 @@ impl Executor for Native {
             return Err(ExecutorError::Unenforceable(format!("{rule} on the native executor: {why}")));
         }
         let Some(program) = find_program(job, policy) else { return Ok(failed_start(job, None, Errno::NOENT, policy)) };
-        make_state_folder(policy)?;
         let mut limits = Limits::new(policy, !self.without_cgroups)?;
-        let (report, vacancies) = (Arc::new(Report::new(job.observer.clone())), Vacancies::find(policy));
-        let outcome = launch(job, policy, &program, abi, &mut limits, &report);
+        let (slots, reach, mut last_steps) = (Slots::new(), policy.allow_network.reach(), Vec::new());
+        let (streams, ends) = Streams::new(job, &mut last_steps)?;
+        let (mut plan, mut vacancies) = (Plan::default(), Vacancies::default());
+        let fit = || {
+            make_state_folder(policy)?;
+            vacancies = Vacancies::find(policy);
+            plan = Plan::new(policy, job, abi, reach)?;
+            plan.steps.append(&mut last_steps);
+            Ok(fittings(policy, &mut plan, abi, &slots, ends)?)
+        };
+        let pauses = streams.has_terminal || !limits.is_empty();
+        let pause: Pause<'_> = &mut |init| Ok(streams.prepare(&slots).and_then(|()| limits.apply(init))?);
+        let blueprint = Blueprint { job, program: &program, network: broker::network_steps(reach) };
+        let init = match spawn::spawn(blueprint, &slots, fit, pauses.then_some(pause)) {
+            Ok(init) => init,
+            Err(SpawnError::Program(errno)) => return Ok(failed_start(job, Some(&program), errno, policy)),
+            Err(SpawnError::Setup(error)) => return Err(error),
+        };
+
+        let (at, report) = (Instant::now(), Arc::new(Report::new(job.observer.clone())));
+        let enforced = notes::enforced(policy, &plan, &limits, abi, reach);
+        let started =
+            Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
+        let outcome = started.attend(&mut limits, &report).unwrap_or_else(|error| {
+            Outcome::imposed(Status::Stopped, &format!("the sandbox was ended, as pinfold couldn't serve it: {error}"))
+        });
         vacancies.clear(policy, &report);
-        Ok(Outcome { violations: report.violations(), ..outcome? })
+        Ok(Outcome { violations: report.violations(), enforced: Some(enforced), ..outcome })
     }
 
     fn probe(&self, policy: &SafetyPolicy) -> Vec<Feature> {
@@ -92,57 +115,17 @@ impl Native {
     }
 }
 
-fn launch(
-    job: &Job,
-    policy: &SafetyPolicy,
-    program: &Path,
-    abi: Abi,
-    limits: &mut Limits,
-    report: &Arc<Report>,
-) -> Result<Outcome, ExecutorError> {
-    let reach = policy.allow_network.reach();
-    let stage_size = policy.max_memory.map(|bytes| c_string(bytes.to_string()));
-    let (ids, stage) = Ids::new(stage_size.as_deref());
-    let slots = Slots::new();
-    abi.ruleset().and_then(|ruleset| slots.put(Slot::Ruleset, ruleset)).map_err(io::Error::from)?;
-    stage.map(|stage| slots.put(Slot::Stage, stage)).transpose().map_err(io::Error::from)?;
-    let mut last_steps = Vec::new();
-    let (streams, ends) = Streams::new(job, &mut last_steps)?;
-    let mut plan = Plan::default();
-    let fit = || {
-        plan = Plan::new(policy, job, abi, reach, stage_size)?;
-        Ok(fittings(policy, &mut plan, abi, reach, last_steps, ends))
-    };
-    let blueprint = Blueprint { job, program, ids, network: broker::network_steps(reach) };
-    let pauses = streams.has_terminal || !limits.is_empty();
-    let pause: Pause<'_> = &mut |init| Ok(streams.prepare(&slots).and_then(|()| limits.apply(init))?);
-    let at = Instant::now();
-    let init = match spawn::spawn(blueprint, &slots, fit, pauses.then_some(pause)) {
-        Ok(init) => init,
-        Err(SpawnError::Program(errno)) => return Ok(failed_start(job, Some(program), errno, policy)),
-        Err(SpawnError::Setup(error)) => return Err(error),
-    };
-    let enforced = notes::enforced(policy, &plan, limits, abi, reach);
-    let started =
-        Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
-    let outcome = started.attend(limits, report).unwrap_or_else(|error| {
-        Outcome::imposed(
-            Status::Stopped,
-            &format!("the sandbox was ended, as pinfold couldn't go on serving it: {error}"),
-        )
-    });
-    Ok(Outcome { enforced: Some(enforced), ..outcome })
-}
-
 fn fittings(
     policy: &SafetyPolicy,
     plan: &mut Plan,
     abi: Abi,
-    reach: Reach,
-    last_steps: Vec<Step>,
+    slots: &Slots,
     streams: [Stream; 3],
-) -> Fittings {
-    if reach == Reach::Listed {
+) -> io::Result<Fittings> {
+    let (ids, stage) = Ids::new(plan::stage_size(policy).as_deref());
+    stage.map(|stage| slots.put(Slot::Stage, stage)).transpose()?;
+    slots.put(Slot::Ruleset, abi.ruleset()?)?;
+    if policy.allow_network.reach() == Reach::Listed {
         plan.environment.extend(broker::proxy_variables());
     }
     let filter = Filter::new(seccomp::Options {
@@ -153,8 +136,7 @@ fn fittings(
         fix_affinity: policy.max_cpus.is_some(),
     });
     let variables = plan.environment.iter().map(|(name, value)| c_string([name.as_os_str(), value].join("=".as_ref())));
-    let steps = plan.steps.drain(..).chain(last_steps).collect();
-    Fittings { steps, filter, environment: variables.collect(), streams }
+    Ok(Fittings { environment: variables.collect(), steps: std::mem::take(&mut plan.steps), ids, filter, streams })
 }
 
 /// The program that the decision was about: the one on pinfold's own `PATH`, unless the word is a path.

@@ -14,7 +14,6 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::futex;
 
 use super::child::{self, Fittings, Launch, Stack};
-use super::ids::Ids;
 use super::slots::Slots;
 use super::step::{Step, c_string};
 use super::{init, sys};
@@ -27,7 +26,6 @@ const NO_NAMESPACES: &str = "it needs unprivileged user namespaces. Check the sy
 pub(super) struct Blueprint<'a> {
     pub job: &'a Job,
     pub program: &'a Path,
-    pub ids: Ids,
     /// The steps that furnish a private network. If there are none, the host's is shared.
     pub network: Vec<Step>,
 }
@@ -87,7 +85,6 @@ pub(super) fn spawn(
         network: &plan.network,
         fittings: OnceLock::new(),
         slots,
-        capabilities: plan.ids.capabilities,
         folder: c_string(&plan.job.folder),
         program: c_string(plan.program),
         arguments: words().collect(),
@@ -117,7 +114,8 @@ pub(super) fn spawn(
     let fittings = fit()?;
     let fittings = launch.fittings.get_or_init(|| fittings);
     // A child that has died can't be mapped, and has a better reason to give.
-    let mapped = plan.ids.map(pid).or_else(|error| if launch.errno.load(SeqCst) == 0 { Err(error) } else { Ok(()) });
+    let mapped =
+        fittings.ids.map(pid).or_else(|error| if launch.errno.load(SeqCst) == 0 { Err(error) } else { Ok(()) });
     mapped.map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
     pass_turn(&launch.turn);
     if let Some(pause) = pause.filter(|_| launch.turn.load(SeqCst) == child::HOST) {

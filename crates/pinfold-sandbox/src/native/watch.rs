@@ -98,7 +98,8 @@ impl Watch {
             Shield::Vacant => mask(kind == FileType::Directory),
         };
         let bind = Action::Bind { from, to: Place::view(path), set: READ_ONLY, clear: MountAttrFlags::empty() };
-        let mended = self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::IfPresent)], &self.sandbox.slots);
+        let mended =
+            self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::IfPresent)], &self.sandbox.slots);
         // With process 1 gone there is nobody left to shield it from.
         matches!(mended, Ok(()) | Err(Errno::SRCH))
     }

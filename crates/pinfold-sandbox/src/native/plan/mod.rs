@@ -16,7 +16,7 @@ use rustix::mount::MountAttrFlags;
 
 use super::ids::MASKS;
 use super::landlock::{Abi, Rights};
-use super::step::{Action, Entry, Need, Place, READ_ONLY, Step, WRITABLE};
+use super::step::{Action, Entry, Need, Place, READ_ONLY, Step, WRITABLE, c_string};
 use crate::executor::{ExecutorError, Job};
 use crate::survey::{Node, survey};
 
@@ -73,21 +73,21 @@ struct Planner<'a> {
 }
 
 impl Plan {
-    pub(super) fn new(
-        policy: &SafetyPolicy,
-        job: &Job,
-        abi: Abi,
-        reach: Reach,
-        stage_size: Option<CString>,
-    ) -> Result<Self, ExecutorError> {
+    pub(super) fn new(policy: &SafetyPolicy, job: &Job, abi: Abi, reach: Reach) -> Result<Self, ExecutorError> {
         let fixed = ["/sys", "/proc", "/dev/shm", "/tmp"].map(Path::new);
-        let keep: Vec<&Path> = fixed.into_iter().chain([job.folder.as_path(), policy.workspace()]).collect();
-        let root = survey(&policy.allow_filesystem, &keep)?;
+        // The sandbox gets its own of these two, into which the named paths are brought.
+        let thorough: Vec<&Path> = [Path::new("/dev")].into_iter().chain(policy.machine().home.as_deref()).collect();
+        let needed = [job.folder.as_path(), policy.workspace()];
+        let keep: Vec<&Path> = fixed.into_iter().chain(needed).collect();
+        let root = survey(&policy.allow_filesystem, &keep, &thorough)?;
         let plan = Self { environment: policy.env.clone(), ..Self::default() };
         let mut planner = Planner { policy, job, abi, root: &root, plan, pins: Vec::new(), covers: 0 };
 
         let is_writable = root.inside.intersects(Access::CHANGE);
-        planner.push(Action::Begin { flags: if is_writable { WRITABLE } else { READ_ONLY }, stage_size }, Need::Always);
+        planner.push(
+            Action::Begin { flags: if is_writable { WRITABLE } else { READ_ONLY }, stage_size: stage_size(policy) },
+            Need::Always,
+        );
         // For root, the host has made this folder already.
         planner.make(&Place::stage(MASKS), Entry::Folder(0o700), Need::Optional);
         planner.make(&mask(true), Entry::Folder(0), Need::Always);
@@ -104,6 +104,11 @@ impl Plan {
         let denies_new_names = planner.plan.is_anything_writable && policy.allow_filesystem.denies_new_names();
         Ok(Self { denies_new_names, ..planner.plan })
     }
+}
+
+/// The private folders are memory, so they can hold no more than the limit on that.
+pub(super) fn stage_size(policy: &SafetyPolicy) -> Option<CString> {
+    policy.max_memory.map(|bytes| c_string(bytes.to_string()))
 }
 
 /// The empty, closed folder or file that is mounted over a denied one.
