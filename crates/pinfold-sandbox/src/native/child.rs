@@ -1,4 +1,7 @@
 //! What runs between the clone and the exec. It shares the host's memory, so it must not allocate, lock or unwind.
+//!
+//! It shares `errno` with the host's thread too. While the host surveys, only a failure that ends the run sets it here.
+//! While the steps run, the host makes no call whose `errno` it looks at.
 
 #![allow(unsafe_code)]
 
@@ -79,8 +82,6 @@ pub(super) struct Launch<'a> {
     pub farewell: OwnedFd,
     /// The host's pidfd.
     pub host: OwnedFd,
-    /// Whether the host gets a turn between the steps and the command.
-    pub pauses: bool,
     pub command_stack: Stack,
     pub turn: AtomicU32,
     /// What the children were last doing, and the error that stopped them.
@@ -139,7 +140,6 @@ impl Launch<'_> {
             return Err(Errno::SRCH);
         }
         sys::reset_signals();
-        // The host's thread is still running, and the two share `errno`. Only a failure that ends the run sets it here.
         if !self.network.is_empty() {
             self.phase.store(NETWORKING, SeqCst);
             // SAFETY: Only unsharing descriptors is unsafe.
@@ -155,11 +155,9 @@ impl Launch<'_> {
         }
         process::umask(umask);
         self.phase.store(CONFINING, SeqCst);
-        if self.pauses {
-            self.turn.store(HOST, SeqCst);
-            futex::wake(&self.turn, futex::Flags::empty(), 1)?;
-            self.await_turn();
-        }
+        self.turn.store(HOST, SeqCst);
+        futex::wake(&self.turn, futex::Flags::empty(), 1)?;
+        self.await_turn();
 
         let (flags, pidfd) = (libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD, self.slots.cell(Slot::Command));
         // SAFETY: With CLONE_VFORK this returns only once the child has left the stack. Signals are still blocked.

@@ -17,6 +17,7 @@ mod plan;
 mod probe;
 mod sandbox;
 mod seccomp;
+mod setup;
 pub(crate) mod signals;
 mod slots;
 mod spawn;
@@ -27,30 +28,22 @@ mod sys;
 mod terminal;
 mod watch;
 
-use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use pinfold_policy::{Access, Capability, Effect, Reach, SafetyPolicy, Verdict};
+use pinfold_policy::{Capability, Effect, SafetyPolicy, Verdict};
 use rustix::io::Errno;
 
 use self::attend::Started;
-use self::child::{Fittings, Stream};
-use self::ids::Ids;
 use self::landlock::Abi;
 use self::limits::Limits;
-use self::plan::Plan;
-use self::seccomp::Filter;
-use self::slots::{Slot, Slots};
-use self::spawn::{Blueprint, Pause, SpawnError};
-use self::step::c_string;
-use self::streams::Streams;
+use self::setup::Setup;
+use self::slots::Slots;
+use self::spawn::{Blueprint, SpawnError};
 use crate::executor::{Executor, ExecutorError, Feature, Job};
 use crate::outcome::{Outcome, Status};
 use crate::report::Report;
-use crate::set_aside::Vacancies;
 
 /// Runs programs on this machine's kernel.
 #[derive(Clone, Copy, Debug, Default)]
@@ -68,28 +61,19 @@ impl Executor for Native {
             return Err(ExecutorError::Unenforceable(format!("{rule} on the native executor: {why}")));
         }
         let Some(program) = find_program(job, policy) else { return Ok(failed_start(job, None, Errno::NOENT, policy)) };
-        let mut limits = Limits::new(policy, !self.without_cgroups)?;
-        let (slots, reach, mut last_steps) = (Slots::new(), policy.allow_network.reach(), Vec::new());
-        let (streams, ends) = Streams::new(job, &mut last_steps)?;
-        let (mut plan, mut vacancies) = (Plan::default(), Vacancies::default());
-        let fit = || {
-            make_state_folder(policy)?;
-            vacancies = Vacancies::find(policy);
-            plan = Plan::new(policy, job, abi, reach)?;
-            plan.steps.append(&mut last_steps);
-            Ok(fittings(policy, &mut plan, abi, &slots, ends)?)
-        };
-        let pauses = streams.has_terminal || !limits.is_empty();
-        let pause: Pause<'_> = &mut |init| Ok(streams.prepare(&slots).and_then(|()| limits.apply(init))?);
-        let blueprint = Blueprint { job, program: &program, network: broker::network_steps(reach) };
-        let init = match spawn::spawn(blueprint, &slots, fit, pauses.then_some(pause)) {
+        let slots = Slots::new();
+        let mut setup = Setup::new(job, policy, abi, &slots, Limits::new(policy, !self.without_cgroups)?)?;
+        let blueprint =
+            Blueprint { job, program: &program, network: broker::network_steps(policy.allow_network.reach()) };
+        let init = match spawn::spawn(blueprint, &slots, &mut setup) {
             Ok(init) => init,
             Err(SpawnError::Program(errno)) => return Ok(failed_start(job, Some(&program), errno, policy)),
             Err(SpawnError::Setup(error)) => return Err(error),
         };
 
+        let Setup { plan, streams, mut limits, vacancies, .. } = setup;
         let (at, report) = (Instant::now(), Arc::new(Report::new(job.observer.clone())));
-        let enforced = notes::enforced(policy, &plan, &limits, abi, reach);
+        let enforced = notes::enforced(policy, &plan, &limits, abi);
         let started =
             Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
         let outcome = started.attend(&mut limits, &report).unwrap_or_else(|error| {
@@ -115,30 +99,6 @@ impl Native {
     }
 }
 
-fn fittings(
-    policy: &SafetyPolicy,
-    plan: &mut Plan,
-    abi: Abi,
-    slots: &Slots,
-    streams: [Stream; 3],
-) -> io::Result<Fittings> {
-    let (ids, stage) = Ids::new(plan::stage_size(policy).as_deref());
-    stage.map(|stage| slots.put(Slot::Stage, stage)).transpose()?;
-    slots.put(Slot::Ruleset, abi.ruleset()?)?;
-    if policy.allow_network.reach() == Reach::Listed {
-        plan.environment.extend(broker::proxy_variables());
-    }
-    let filter = Filter::new(seccomp::Options {
-        allow_subprocess: policy.allow_subprocess,
-        kernel_guards_sockets: abi.guards_sockets(),
-        watch_names: plan.denies_new_names || plan.has_undeletable || !plan.brokered.is_empty(),
-        watch_writes: !plan.brokered.write_only.is_empty(),
-        fix_affinity: policy.max_cpus.is_some(),
-    });
-    let variables = plan.environment.iter().map(|(name, value)| c_string([name.as_os_str(), value].join("=".as_ref())));
-    Ok(Fittings { environment: variables.collect(), steps: std::mem::take(&mut plan.steps), ids, filter, streams })
-}
-
 /// The program that the decision was about: the one on pinfold's own `PATH`, unless the word is a path.
 fn find_program(job: &Job, policy: &SafetyPolicy) -> Option<PathBuf> {
     let word = job.command.first().filter(|word| !word.is_empty())?;
@@ -160,19 +120,4 @@ fn failed_start(job: &Job, program: Option<&Path>, errno: Errno, policy: &Safety
         }
         (None, _) => Outcome::imposed(Status::Denied, &format!("`{word}` can't start: {errno}")),
     }
-}
-
-/// The state can be masked only if it exists, and a run that could create it could adopt any policy.
-fn make_state_folder(policy: &SafetyPolicy) -> io::Result<()> {
-    let Some(state) = policy.machine().state.as_ref().filter(|state| !state.exists()) else { return Ok(()) };
-    let state = pinfold_policy::ResolvedPath::resolve(Path::new("/"), state)?;
-    if policy.allow_filesystem.along(state.as_path()).any(|at| at.access.contains(Access::WRITE)) {
-        match std::fs::DirBuilder::new().recursive(true).mode(0o700).create(state.as_path()) {
-            // Then the run can't make it either.
-            Err(error)
-                if matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem) => {}
-            result => result?,
-        }
-    }
-    Ok(())
 }

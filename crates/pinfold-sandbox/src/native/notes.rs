@@ -22,7 +22,8 @@ const GIT_FOLDER: &str = "git's folder is open by a `repo` rule, though no `file
 const NO_UDP: &str = "only TCP is forwarded to the allowed hosts";
 const OLD_LANDLOCK: &str = "this kernel's Landlock can't guard Unix sockets, so pinfold makes every connection and refuses Unix datagram sockets";
 
-pub(super) fn enforced(policy: &SafetyPolicy, plan: &Plan, limits: &Limits, abi: Abi, reach: Reach) -> Enforced {
+pub(super) fn enforced(policy: &SafetyPolicy, plan: &Plan, limits: &Limits, abi: Abi) -> Enforced {
+    let reach = policy.allow_network.reach();
     let caveats = [
         (plan.has_undeletable, UNDELETABLE),
         (plan.has_delete_only, DELETE_ONLY),

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
-use rustix::thread::futex;
+use rustix::thread::{CpuSet, futex, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::child::{self, Fittings, Launch, Stack};
 use super::slots::Slots;
@@ -67,18 +67,18 @@ impl Drop for Init {
     }
 }
 
-/// Given process 1 when the sandbox is built and the command not yet started.
-pub(super) type Pause<'a> = &'a mut dyn FnMut(Pid) -> Result<(), ExecutorError>;
+/// The host's part in building a sandbox. It works while process 1 does.
+pub(super) trait Builder {
+    /// While process 1 makes the network.
+    fn fit(&mut self) -> Result<Fittings, ExecutorError>;
+    /// While process 1 runs the steps.
+    fn meanwhile(&mut self);
+    /// When the sandbox is built, and the command not yet started.
+    fn finish(&mut self, init: Pid) -> io::Result<()>;
+}
 
 /// Returns once the command runs. The sandbox dies with the calling thread.
-///
-/// A network takes the kernel about as long to make as `fit` takes, so the two overlap.
-pub(super) fn spawn(
-    plan: Blueprint<'_>,
-    slots: &Slots,
-    fit: impl FnOnce() -> Result<Fittings, ExecutorError>,
-    pause: Option<Pause<'_>>,
-) -> Result<Init, SpawnError> {
+pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, builder: &mut impl Builder) -> Result<Init, SpawnError> {
     let (farewell, farewell_end) = io::pipe()?;
     let words = || plan.job.command.iter().map(c_string);
     let launch = Launch {
@@ -92,7 +92,6 @@ pub(super) fn spawn(
         init: init::executable()?,
         farewell: farewell_end.into(),
         host: process::pidfd_open(process::getpid(), PidfdFlags::empty()).map_err(io::Error::from)?,
-        pauses: pause.is_some(),
         command_stack: Stack::new(),
         turn: AtomicU32::new(child::HOST),
         phase: AtomicUsize::new(child::CONFINING),
@@ -111,16 +110,18 @@ pub(super) fn spawn(
     // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
     let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell };
 
-    let fittings = fit()?;
+    let apart = Apart::new(pid);
+    let fittings = builder.fit()?;
     let fittings = launch.fittings.get_or_init(|| fittings);
     // A child that has died can't be mapped, and has a better reason to give.
     let mapped =
         fittings.ids.map(pid).or_else(|error| if launch.errno.load(SeqCst) == 0 { Err(error) } else { Ok(()) });
     mapped.map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
-    pass_turn(&launch.turn);
-    if let Some(pause) = pause.filter(|_| launch.turn.load(SeqCst) == child::HOST) {
-        pause(pid)?;
-        pass_turn(&launch.turn);
+    pass_turn(&launch.turn, || builder.meanwhile());
+    drop(apart);
+    if launch.turn.load(SeqCst) == child::HOST {
+        builder.finish(pid)?;
+        pass_turn(&launch.turn, || ());
     }
     let errno = Errno::from_raw_os_error(launch.errno.load(SeqCst).max(1));
     match launch.phase.load(SeqCst) {
@@ -139,11 +140,33 @@ pub(super) fn spawn(
     }
 }
 
+/// Keeps a child off this CPU until it is dropped. The scheduler would often queue it behind its parent instead.
+struct Apart(Pid, Option<CpuSet>);
+
+impl Apart {
+    fn new(child: Pid) -> Self {
+        let all = sched_getaffinity(None).ok();
+        if let Some(mut others) = all {
+            others.unset(sched_getcpu());
+            // With one CPU the set is empty, which the kernel refuses.
+            sched_setaffinity(Some(child), &others).ok();
+        }
+        Self(child, all)
+    }
+}
+
+impl Drop for Apart {
+    fn drop(&mut self) {
+        self.1.map(|all| sched_setaffinity(Some(self.0), &all));
+    }
+}
+
 /// Lets the child go on, and waits until it pauses again or is gone.
-fn pass_turn(turn: &AtomicU32) {
+fn pass_turn(turn: &AtomicU32, meanwhile: impl FnOnce()) {
     if turn.compare_exchange(child::HOST, child::CHILD, SeqCst, SeqCst) != Err(child::GONE) {
         futex::wake(turn, futex::Flags::empty(), 1).ok();
     }
+    meanwhile();
     while turn.load(SeqCst) == child::CHILD {
         futex::wait(turn, futex::Flags::empty(), child::CHILD, None).ok();
     }

@@ -18,7 +18,6 @@ pub(super) struct Streams {
     pub feed: Option<Feed>,
     pub outputs: Vec<(OwnedFd, Sink)>,
     pub terminal: Option<Terminal>,
-    pub has_terminal: bool,
     /// Whether the user's keys go to that terminal.
     is_interactive: bool,
 }
@@ -34,7 +33,7 @@ impl Streams {
         if matches!(input, Stream::Slot(Slot::Null)) {
             steps.push(Step(Action::Open { at: Place::view("/dev/null"), slot: Slot::Null }, Need::Always));
         }
-        let mut streams = Self { feed, outputs: Vec::new(), terminal: None, has_terminal, is_interactive };
+        let mut streams = Self { feed, outputs: Vec::new(), terminal: None, is_interactive };
         let output = if has_terminal {
             steps.push(Step(Action::Terminal { multiplexer: Place::view("/dev/pts/ptmx") }, Need::Always));
             Stream::Slot(Slot::Terminal)

@@ -45,10 +45,6 @@ impl Limits {
         Ok(Self { wanted, max_file_size: policy.max_file_size, may_use_cgroups, cgroups: Cgroups::default(), peak: 0 })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.wanted.controllers().next().is_none() && self.max_file_size.is_none()
-    }
-
     /// Puts the limits on process 1, from which the command inherits them.
     pub(super) fn apply(&mut self, init: Pid) -> io::Result<()> {
         if self.may_use_cgroups {

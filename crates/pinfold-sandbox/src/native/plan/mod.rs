@@ -32,6 +32,8 @@ pub(super) enum Shield {
 #[derive(Default)]
 pub(super) struct Plan {
     pub steps: Vec<Step>,
+    /// Landlock rights on the host's own files. They go by inode, so the host can add them by itself.
+    pub rights: Vec<(PathBuf, u64)>,
     pub environment: Environment,
     pub shields: Vec<(PathBuf, Shield)>,
     pub brokered: Brokered,

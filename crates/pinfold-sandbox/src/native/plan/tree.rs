@@ -107,7 +107,8 @@ impl<'a> Planner<'a> {
         // Rights can't be added to a running sandbox, so the right to write an awaited path is given to its folder,
         // where the read-only mount holds it back.
         let granted = above.granted | wanted | if awaits && !is_writable { Rights::WRITE } else { Rights::empty() };
-        self.allow(&node.path, granted - above.granted, is_folder);
+        let bits = self.abi.bits(granted - above.granted, is_folder);
+        self.plan.rights.extend((bits != 0).then(|| (node.path.clone(), bits)));
         let beneath = self.children(node, Above { granted, is_writable, ground: Ground::Real });
         closes || beneath || undeletable && above.granted.contains(Rights::DELETE)
     }
