@@ -2,7 +2,7 @@
 //!
 //! The contenders take turns, so that whatever else the machine does slows them alike.
 
-#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};

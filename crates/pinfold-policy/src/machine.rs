@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::path::ResolvedPath;
 
 /// The user's environment, taken once so that nothing later depends on the process's.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Machine {
     /// The environment variables.
     pub variables: BTreeMap<OsString, OsString>,
@@ -19,6 +20,13 @@ pub struct Machine {
     pub user_policy: Option<PathBuf>,
     /// Further files that no guarded call may change: pinfold's binary and the adopted policies.
     pub sealed: Vec<PathBuf>,
+}
+
+/// Without the variables, which may hold secrets.
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine").field("home", &self.home).field("state", &self.state).finish_non_exhaustive()
+    }
 }
 
 impl Machine {

@@ -21,7 +21,7 @@ pub fn missing(what: &str) {
     assert!(std::env::var_os("PINFOLD_TEST_STRICT").is_none(), "{what} is missing");
     // Past the test harness, which shows a passing test's output to nobody.
     let test = std::thread::current();
-    writeln!(std::io::stderr(), "skipped {}: {what} is missing", test.name().unwrap_or("a test")).unwrap();
+    writeln!(std::io::stderr(), "skipped {}: {what} is missing", test.name().unwrap_or("a test")).ok();
 }
 
 /// Where a program is among the system's.

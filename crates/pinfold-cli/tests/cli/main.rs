@@ -5,6 +5,7 @@
 
 mod clients;
 mod commands;
+mod manual;
 mod programs;
 mod running;
 mod terminal;

@@ -123,16 +123,3 @@ fn a_session_keeps_its_home() {
     look("--session two").failed();
     look("--session one --agent other").failed();
 }
-
-#[test]
-fn the_readmes_example_shows_the_main_job() {
-    pinfold_testkit::need!("curl");
-    let Some(user) = User::with_sandbox() else { return };
-    user.shell(&format!("cp -r '{}/../../examples/shop' ../shop", env!("CARGO_MANIFEST_DIR")));
-    let ran = user.sh("pinfold run --policy ../shop/pinfold.toml -- sh ../shop/agent.sh 2>&1").ok();
-    let readme = include_str!("../../../../README.md");
-    let shown = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    // pinfold's own line may come before or after its neighbours.
-    shown.lines().for_each(|line| assert_has!(ran, line));
-    assert!(!ran.contains("CREATE TABLE"));
-}

@@ -98,10 +98,9 @@ impl Toolchains {
         self.programs.extend(beside.filter(|path| path.exists()).map(|path| crate::path::normalize(&path)));
         // A virtual environment's interpreter belongs to another installation.
         let base = root.join("pyvenv.cfg").is_file().then(|| bin.join("python").canonicalize().ok()).flatten();
-        if let Some(base) = base.as_deref().and_then(Path::parent).filter(|base| !is_system(base) && !shared(base)) {
-            if !self.programs.iter().any(|known| known == base) && base.ends_with("bin") {
-                self.add_installation(base, shared);
-            }
+        let base = base.as_deref().and_then(Path::parent).filter(|base| base.ends_with("bin") && !is_system(base));
+        if let Some(base) = base.filter(|base| !shared(base) && !self.programs.iter().any(|known| known == base)) {
+            self.add_installation(base, shared);
         }
     }
 

@@ -102,7 +102,7 @@ fn input_past_a_limit_is_refused() {
         site.load(format!("deny = ['file:{}']", "{a,b}".repeat(40))).unwrap_err().message(),
         "more than 256 paths"
     );
-    let nested = format!("{}true{}", "(".repeat(1000), ")".repeat(1000));
+    let nested = format!("{}true{}", "[".repeat(1000), "]".repeat(1000));
     assert_has!(
         site.load(format!("deny = [{{ on = 'exec', when = '{nested}' }}]")).unwrap_err().message(),
         "condition"

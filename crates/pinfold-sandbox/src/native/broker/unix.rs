@@ -77,7 +77,7 @@ impl Broker {
         } else if let Some(path) = address.path_bytes() {
             // The path may lead elsewhere by now. Where the kernel won't name the file, it must at least be new.
             let by_path = || {
-                let path = notice.absolute(libc::AT_FDCWD, Path::new(OsStr::from_bytes(&path))).ok()?;
+                let path = notice.absolute(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path))).ok()?;
                 let (folder, _) = follow(&self.sandbox, path.parent()?).ok()?;
                 let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 let file = rustix::fs::openat(folder, path.file_name()?, flags, Mode::empty()).ok()?;
