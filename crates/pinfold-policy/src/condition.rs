@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
-use cel::common::ast::Expr;
+use cel::common::ast::{EntryExpr, Expr, IdedEntryExpr};
 use cel::parser::{Expression, PrattParser};
 use cel::{Context, Env};
 use serde_json::Value;
@@ -40,6 +40,9 @@ impl Condition {
             let cause = failure.errors.first().map_or("", |error| &error.msg);
             format!("this condition isn't valid CEL: {cause}")
         })?;
+        if !nests_within(&expression.expr, MAX_DEPTH) {
+            return Err(format!("a condition nests at most {MAX_DEPTH} deep"));
+        }
         if let Some(unknown) = unknown_variable(&expression.expr, &mut Vec::new()) {
             return Err(format!("a condition has no `{unknown}`; {}", suggest(unknown, VARIABLES)));
         }
@@ -68,22 +71,41 @@ impl Condition {
 
 /// The first name that is neither a variable, a type, nor bound by a macro such as `exists`.
 fn unknown_variable<'a>(expression: &'a Expr, bound: &mut Vec<&'a str>) -> Option<&'a str> {
-    let parts: Vec<&Expr> = match expression {
+    match expression {
         Expr::Ident(name) => {
             let name = name.as_str();
             return (!VARIABLES.contains(&name) && !TYPES.contains(&name) && !bound.contains(&name)).then_some(name);
         }
-        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).map(|part| &part.expr).collect(),
-        Expr::Select(select) => vec![&select.operand.expr],
-        Expr::List(list) => list.elements.iter().map(|part| &part.expr).collect(),
         Expr::Comprehension(each) => {
             bound.extend([each.iter_var.as_str(), each.accu_var.as_str()]);
             bound.extend(each.iter_var2.as_deref());
-            vec![&each.iter_range.expr, &each.loop_step.expr]
         }
-        _ => Vec::new(),
-    };
-    parts.into_iter().find_map(|part| unknown_variable(part, bound))
+        _ => {}
+    }
+    parts(expression).into_iter().find_map(|part| unknown_variable(&part.expr, bound))
+}
+
+/// The parser's own limit doesn't count a chain such as `a + b + c`, which the evaluator recurses on.
+fn nests_within(expression: &Expr, depth: u16) -> bool {
+    depth > 0 && parts(expression).into_iter().all(|part| nests_within(&part.expr, depth - 1))
+}
+
+fn parts(expression: &Expr) -> Vec<&Expression> {
+    fn of_entry(entry: &IdedEntryExpr) -> Vec<&Expression> {
+        match &entry.expr {
+            EntryExpr::MapEntry(entry) => vec![&entry.key, &entry.value],
+            EntryExpr::StructField(field) => vec![&field.value],
+        }
+    }
+    match expression {
+        Expr::Call(call) => call.target.as_deref().into_iter().chain(&call.args).collect(),
+        Expr::Select(select) => vec![&select.operand],
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Map(map) => map.entries.iter().flat_map(of_entry).collect(),
+        Expr::Struct(fields) => fields.entries.iter().flat_map(of_entry).collect(),
+        Expr::Comprehension(each) => vec![&each.iter_range, &each.loop_step],
+        Expr::Ident(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
+    }
 }
 
 /// Whole numbers become `int`, as CEL's literals are, so that arithmetic on arguments needs no casts.

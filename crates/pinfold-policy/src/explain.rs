@@ -125,10 +125,12 @@ impl Judge<'_> {
     fn remedy(&self, effect: &Effect, layer: &Layer) -> String {
         let at = self.policy.layers.iter().position(|known| std::ptr::eq(known, layer)).unwrap_or_default();
         let allows = self.in_force(effect.capability, at).filter(|rule| rule.allows() && rule.layer.is_some());
-        let mut listed: Vec<&str> = allows.take(MAX_LISTED + 1).map(|rule| rule.text.as_str()).collect();
+        let mut listed: Vec<String> = allows.take(MAX_LISTED + 1).map(|rule| format!("`{}`", rule.text)).collect();
         if let Some(last) = listed.get_mut(MAX_LISTED) {
-            *last = "…";
+            "…".clone_into(last);
         }
+        let role = layer.agent(self.caller.agent).and_then(|agent| agent.roles.first());
+        let list = role.map(|role| format!(" under `[roles.{}]`", role.value)).unwrap_or_default();
         let (rule, note) = match &effect.target {
             Target::Command(command) => (format!("exec:{}", command.program()), ""),
             Target::Endpoint(endpoint) if endpoint.host.is_private() => {
@@ -137,7 +139,7 @@ impl Judge<'_> {
             _ => (effect.describe(&self.policy.workspace), ""),
         };
         let instead = if listed.is_empty() { String::new() } else { format!(". Allowed: {}", listed.join(", ")) };
-        format!("{instead}. To allow it, add \"{rule}\" to `allow`{note}")
+        format!("{instead}. To allow it, add \"{rule}\" to `allow`{list}{note}")
     }
 }
 

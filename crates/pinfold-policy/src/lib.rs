@@ -44,7 +44,7 @@ pub use file_access::{Access, Cursor, FileAccess};
 pub use git::{GitConfig, Repository};
 pub use judge::{Caller, Judge};
 pub use machine::Machine;
-pub use path::ResolvedPath;
+pub use path::{ResolvedPath, unless_absent};
 pub use policy::{Policy, PolicyTest, TestSubject};
 pub use safety::{Environment, NetworkAccess, Reach, SafetyPolicy};
 pub use settings::Declaration;

@@ -1,8 +1,9 @@
 //! Finds rules that can never match, that another shadows, or that open more than they seem to.
 
-use std::path::Path;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 
-use crate::capability::Family;
+use crate::capability::{Capabilities, Family};
 use crate::decision::Verdict;
 use crate::error::Warning;
 use crate::judge::Caller;
@@ -10,6 +11,9 @@ use crate::path::{ResolvedPath, shorten};
 use crate::policy::Policy;
 use crate::rule::{Group, Rule, Standing};
 use crate::scope::{CommandPattern, HostPattern, Hosts, NamePattern, Scope};
+
+/// How many entries are searched for a name that a rule misses.
+const MAX_SEARCHED: usize = 20_000;
 
 /// Domains under which anyone can get a name, or that run a service which fetches other sites on request.
 const SHARED_DOMAINS: &str = "amazonaws.com appspot.com azureedge.net azurewebsites.net cloudflare.com \
@@ -28,6 +32,7 @@ impl Policy {
                 .never_matches(rule)
                 .map(|why| format!("can never match: {why}"))
                 .or_else(|| self.shadow(id, rule))
+                .or_else(|| self.misplaced(rule))
                 .or_else(|| self.near_miss(rule))
                 .or_else(|| too_broad(rule));
             warnings.extend(problem.map(|problem| Warning::at(place, format!("`{}` {problem}", rule.text))));
@@ -102,6 +107,48 @@ impl Policy {
         } else {
             rule.reason.is_none().then(|| format!("is shadowed by {name}, which already covers it"))
         }
+    }
+
+    /// A scope that matches nothing here, and would if it were read as `.gitignore` reads it, or as two rules.
+    fn misplaced(&self, rule: &Rule) -> Option<String> {
+        let (capability, scope) =
+            rule.text.split_once(':').filter(|_| rule.capabilities.family() == Some(Family::File))?;
+        let scope = scope.trim().trim_end_matches('/');
+        let is_rule =
+            |part: &str| part.split(':').next().is_some_and(|name| name.trim().parse::<Capabilities>().is_ok());
+        if !scope.contains('{') && scope.split(',').skip(1).any(is_rule) {
+            return Some("is one rule, with a comma in its path; give each rule its own quotes".to_owned());
+        }
+        if let Some(inside) = scope.strip_prefix('/') {
+            let is_meant = !Path::new(scope).exists() && self.workspace.join(inside).exists();
+            return is_meant.then(|| {
+                format!("starts at the root of the disk; for the workspace's, write `{capability}:{inside}`")
+            });
+        }
+        if scope.contains(['/', '{']) || ["", ".", "..", "~", "**"].contains(&scope) || rule.allows() {
+            return None;
+        }
+        let found =
+            self.shallowest(&NamePattern::new(scope)).filter(|found| found.parent() != Some(&self.workspace))?;
+        let found = shorten(&found, &self.workspace).display();
+        Some(format!(
+            "matches only at the top of the workspace, so not {found}; for any depth, write `{capability}:**/{scope}`"
+        ))
+    }
+
+    /// The entry nearest the top of the workspace that has such a name.
+    fn shallowest(&self, name: &NamePattern) -> Option<PathBuf> {
+        let (mut pending, mut seen) = (VecDeque::from([self.workspace.clone()]), 0);
+        while let Some(folder) = pending.pop_front().filter(|_| seen < MAX_SEARCHED) {
+            for entry in folder.read_dir().into_iter().flatten().flatten().filter(|entry| entry.file_name() != ".git") {
+                if name.matches(&entry.file_name().to_string_lossy()) {
+                    return Some(entry.path());
+                }
+                pending.extend(entry.file_type().is_ok_and(|kind| kind.is_dir()).then(|| entry.path()));
+                seen += 1;
+            }
+        }
+        None
     }
 
     /// A path that doesn't exist, beside one that differs only in case or by one letter.

@@ -135,3 +135,29 @@ pub(crate) fn shorten<'a>(path: &'a Path, workspace: &Path) -> &'a Path {
         Err(_) => path,
     }
 }
+
+/// `None` if an attempt on `path` failed because there is nothing there for this user.
+///
+/// A folder of the user's own that is closed is an error instead, since a sandbox can close one to hide what is in it.
+#[doc(hidden)]
+pub fn unless_absent<T>(path: &Path, attempt: io::Result<T>) -> io::Result<Option<T>> {
+    match attempt {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_closed_by_its_user(path) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+#[cfg(unix)]
+fn is_closed_by_its_user(path: &Path) -> bool {
+    use std::os::unix::fs::MetadataExt;
+    let real = ResolvedPath::resolve(Path::new("/"), path).map_or_else(|_| path.to_owned(), |path| path.real);
+    let last_seen = real.ancestors().find_map(|path| path.metadata().ok());
+    last_seen.is_none_or(|entry| entry.uid() == rustix::process::geteuid().as_raw())
+}
+
+#[cfg(not(unix))]
+fn is_closed_by_its_user(_: &Path) -> bool {
+    true
+}

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::builtin::{self, Toolchains};
+use crate::capability::Capability;
 use crate::decision::{RuleRef, Verdict};
 use crate::effect::Effect;
 use crate::error::PolicyError;
@@ -14,8 +15,9 @@ use crate::index::Index;
 use crate::layer::Layer;
 use crate::load::{Loader, Origin};
 use crate::machine::Machine;
+use crate::path::unless_absent;
 use crate::rule::Rule;
-use crate::scope::Anchors;
+use crate::scope::{Anchors, PathPattern, Scope};
 use crate::settings::Declaration;
 
 /// A workspace's policy, joined with the user's own and with the built-in rules.
@@ -29,6 +31,7 @@ pub struct Policy {
     pub(crate) rules: Vec<Rule>,
     pub(crate) index: Index,
     pub(crate) obeyed: Vec<PathBuf>,
+    files: Vec<PathBuf>,
     tests: Vec<PolicyTest>,
 }
 
@@ -80,21 +83,33 @@ impl Policy {
     }
 
     fn build(origin: &Origin, workspace: PathBuf, machine: Machine) -> Result<Self, PolicyError> {
-        let repository = Repository::find(&workspace);
+        let repository = Repository::find(&workspace)?;
         let folders = counterparts(&workspace, repository.as_ref());
         let anchors = Anchors { workspace: &workspace, folders: &folders, machine: &machine };
         let mut loader = Loader::new(anchors);
         loader.add_layer(origin)?;
         // A link that leads nowhere is a policy that can't be read, not one that is absent.
-        if let Some(own) = machine.user_policy.as_ref().filter(|own| own.symlink_metadata().is_ok()) {
+        let is_there = |own: &&PathBuf| !matches!(unless_absent(own, own.symlink_metadata()), Ok(None));
+        if let Some(own) = machine.user_policy.as_ref().filter(is_there) {
             loader.add_layer(&Origin::File(own.clone()))?;
         }
         let Loader { layers, mut rules, tests, files, .. } = loader;
-        let toolchains = Toolchains::find(&machine, &workspace);
-        let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files);
+        let toolchains = Toolchains::find(&machine, &workspace, &|path| may_be_written(&rules, path));
+        let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files)?;
         rules.extend(builtin.rules);
         let index = Index::new(&rules);
-        Ok(Self { workspace, machine, repository, toolchains, layers, rules, index, obeyed: builtin.obeyed, tests })
+        Ok(Self {
+            workspace,
+            machine,
+            repository,
+            toolchains,
+            layers,
+            rules,
+            index,
+            obeyed: builtin.obeyed,
+            files,
+            tests,
+        })
     }
 
     /// The folder that relative rules start at.
@@ -110,6 +125,18 @@ impl Policy {
     /// The git repository that holds the workspace.
     pub fn repository(&self) -> Option<&Repository> {
         self.repository.as_ref()
+    }
+
+    /// The files that it was read from, as they were named.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// The tool with settings whose name `tool` looks like a slip for, if `tool` has none itself.
+    pub fn likely_tool(&self, tool: &str) -> Option<&str> {
+        let known = self.layers.iter().flat_map(|layer| layer.tools.keys()).map(String::as_str);
+        let is_unknown = self.layers.iter().all(|layer| layer.tool(tool).next().is_none());
+        known.filter(|_| is_unknown).find(|known| strsim::damerau_levenshtein(known, tool) <= 1 + tool.len() / 8)
     }
 
     /// The workspace's `[[tests]]`.
@@ -132,6 +159,13 @@ impl Policy {
         let says = |found: &&Declaration| found.capabilities.is_some() || found.arguments.is_some();
         self.layers.iter().filter_map(|layer| layer.tool(tool).map(|block| &block.declaration).find(says)).collect()
     }
+}
+
+/// Whether a rule lets some caller write `path`.
+fn may_be_written(rules: &[Rule], path: &Path) -> bool {
+    let path = PathPattern::literal(path);
+    let mut writes = rules.iter().filter(|rule| rule.allows() && rule.capabilities.contains(Capability::FileWrite));
+    writes.any(|rule| rule.scope == Scope::Everywhere || rule.scope.paths().iter().any(|open| open.covers(&path)))
 }
 
 /// The workspace, then the same folder in each other worktree.

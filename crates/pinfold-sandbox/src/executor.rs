@@ -84,7 +84,7 @@ impl Control {
         Ok(Self(Arc::new(io::pipe()?)))
     }
 
-    /// A control that passes on the signals that this process gets. They no longer end this process, for good, so it
+    /// A control that passes on the signals that this process gets. They no longer end or suspend this process, so it
     /// suits a program that runs one command and exits.
     pub fn of_this_process() -> io::Result<Self> {
         let control = Self::new()?;

@@ -48,6 +48,8 @@ pub struct Outcome {
     pub usage: Usage,
     /// The refusals that pinfold saw. The kernel refuses most file access without telling anyone.
     pub violations: Vec<Violation>,
+    /// What may explain a failure or a surprise.
+    pub hints: Vec<String>,
     /// What held it. `None` if no sandbox was made.
     pub enforced: Option<Enforced>,
     /// The decision on the call.

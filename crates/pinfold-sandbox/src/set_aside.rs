@@ -2,8 +2,12 @@
 //!
 //! An absent file can't be masked without a placeholder, so this is done when the run is over.
 
-use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::io::ErrorKind::PermissionDenied;
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use pinfold_policy::{Access, SafetyPolicy};
 
@@ -18,17 +22,24 @@ impl Vacancies {
     pub(crate) fn find(policy: &SafetyPolicy) -> Self {
         let files = &policy.allow_filesystem;
         let reachable = |path: &&PathBuf| files.along(path).any(|at| at.access.contains(Access::WRITE));
-        Self(files.obeyed().filter(|path| path.symlink_metadata().is_err()).filter(reachable).cloned().collect())
+        // A folder that can't be looked into is masked.
+        let is_absent = |path: &&PathBuf| path.symlink_metadata().is_err_and(|error| error.kind() != PermissionDenied);
+        Self(files.obeyed().filter(is_absent).filter(reachable).cloned().collect())
     }
 
     pub(crate) fn clear(&self, policy: &SafetyPolicy, report: &Report) {
         for path in &self.0 {
-            let Some(entry) = occupant(path) else { continue };
-            let names = (1..).map(|n| entry.with_added_extension(format!("set-aside-{n}")));
-            let free = names.take(1000).find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+            if opening(path, &|| path.symlink_metadata()).is_err() {
+                continue;
+            }
+            // Through a symlinked folder the entry could be anyone's file, so the link is what moves.
+            let entry = path.parent().filter(|folder| folder.is_symlink()).unwrap_or(path);
+            // The run can't have guessed this name, and put something in its way.
+            let aside =
+                entry.with_added_extension(format!("set-aside-{:08x}", RandomState::new().hash_one(path) as u32));
             let shown = policy.show(path);
-            let fate = match rename(entry, &free) {
-                Ok(()) => format!("it was set aside as {}", policy.show(&free)),
+            let fate = match opening(entry, &|| fs::rename(entry, &aside)) {
+                Ok(()) => format!("it was set aside as {}", policy.show(&aside)),
                 Err(error) => format!("it couldn't be set aside ({error}), so look at it before anything reads it"),
             };
             let reason = format!("{shown} appeared during the run and would be obeyed outside the sandbox; {fate}");
@@ -37,25 +48,24 @@ impl Vacancies {
     }
 }
 
-/// What fills the vacancy: the file, or a folder above it that was closed to hide whether the file is there.
-fn occupant(path: &Path) -> Option<&Path> {
-    match path.symlink_metadata() {
-        // Through a symlinked folder the entry could be anyone's file, so the link is what moves.
-        Ok(_) => path.parent().filter(|folder| folder.is_symlink()).or(Some(path)),
-        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-            path.parent().filter(|folder| folder.symlink_metadata().is_ok())
-        }
-        Err(_) => None,
-    }
-}
-
-/// Renames within a folder, even if the run took the write permission from that folder.
-fn rename(from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::rename(from, to).or_else(|error| {
-        let folder = from.parent().ok_or(error)?;
-        let before = folder.metadata()?.permissions();
+/// Does something to `path`, even if the run has closed a folder above it. Such a folder is closed again afterwards.
+fn opening<T>(path: &Path, attempt: &dyn Fn() -> io::Result<T>) -> io::Result<T> {
+    let mut closed = Vec::new();
+    let mut result = attempt();
+    while result.as_ref().is_err_and(|error| error.kind() == PermissionDenied) {
+        let last_seen =
+            path.ancestors().skip(1).find_map(|folder| Some((folder, folder.metadata().ok()?.permissions())));
+        let Some((folder, before)) = last_seen.filter(|(folder, _)| closed.iter().all(|(done, _)| done != folder))
+        else {
+            break;
+        };
         #[cfg(unix)]
-        fs::set_permissions(folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-        fs::rename(from, to).and(fs::set_permissions(folder, before))
-    })
+        fs::set_permissions(folder, PermissionsExt::from_mode(before.mode() | 0o700)).ok();
+        closed.push((folder, before));
+        result = attempt();
+    }
+    for (folder, before) in closed.into_iter().rev() {
+        fs::set_permissions(folder, before).ok();
+    }
+    result
 }

@@ -53,6 +53,19 @@ pub fn is_root() -> bool {
     std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0)
 }
 
+/// As root, runs this binary's tests that match `filter` again as an unprivileged user. For anyone else they just did.
+pub fn again_unprivileged(filter: &str) {
+    use std::os::unix::process::CommandExt;
+    if is_root() {
+        let site = Site::default();
+        site.shell(&format!("install '{}' ../tests", std::env::current_exe().unwrap().display()));
+        let mut tests = site.command(site.path("../tests"));
+        tests.envs(std::env::vars().filter(|(name, _)| name.starts_with("PINFOLD_TEST_")));
+        let report = String::from_utf8(tests.arg(filter).uid(NOBODY).gid(NOBODY).output().unwrap().stdout).unwrap();
+        assert!(report.contains("test result: ok.") && !report.contains("ok. 0 passed"), "{report}");
+    }
+}
+
 /// Waits for something that another process does. The deadline only keeps a failure from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pinfold_policy::{Machine, Policy};
 
-use crate::adoption;
+use crate::adoption::Adopted;
 use crate::error::Error;
 use crate::guard::Guard;
 
@@ -52,9 +52,10 @@ impl Builder {
         let nearest =
             || folder.ancestors().map(|above| above.join(POLICY_FILE)).find(|file| file.symlink_metadata().is_ok());
         let file = named.clone().or_else(nearest);
-        let adopted = adoption::adopted(&machine)?;
-        let is_trusted = named.is_some() || file.as_ref().is_none_or(|file| adopted.contains(file));
-        machine.sealed = adopted.into_iter().chain(std::env::current_exe()).collect();
+        let adopted = Adopted::read(&machine)?;
+        let is_found = named.is_none() && file.is_some();
+        let is_adopted = is_found && file.as_ref().is_some_and(|file| adopted.policies.contains(file));
+        machine.sealed = adopted.policies.into_iter().chain(adopted.parts).chain(std::env::current_exe()).collect();
         let policy = match &file {
             Some(file) => Policy::load(file, machine)?,
             None => Policy::fallback(&folder, machine)?,
@@ -63,7 +64,8 @@ impl Builder {
         Ok(Guard {
             file: file.as_deref().and_then(Path::file_name).map(|name| policy.workspace().join(name)),
             policy: Arc::new(policy),
-            is_trusted,
+            is_found,
+            is_adopted,
             agent: self.agent.unwrap_or_else(default),
             session: self.session.unwrap_or_else(default),
             folder,

@@ -17,8 +17,9 @@ pub struct Guard {
     pub(crate) policy: Arc<Policy>,
     /// In its real folder. `None` under the fallback preset.
     pub(crate) file: Option<PathBuf>,
-    /// Whether the policy was named or adopted.
-    pub(crate) is_trusted: bool,
+    /// Whether the policy was found rather than named, and if so whether it has been adopted.
+    pub(crate) is_found: bool,
+    pub(crate) is_adopted: bool,
     pub(crate) agent: String,
     pub(crate) session: String,
     pub(crate) folder: PathBuf,
@@ -43,8 +44,8 @@ impl Guard {
     /// Accepts the policy file, so that it may run programs when it is found rather than named.
     pub fn adopt(&mut self) -> Result<(), Error> {
         let none = || Error::Input("there is no pinfold.toml here or above; `pinfold init` writes one".to_owned());
-        adoption::adopt(self.policy.machine(), self.file.as_ref().ok_or_else(none)?)?;
-        self.is_trusted = true;
+        adoption::adopt(&self.policy, self.file.as_ref().ok_or_else(none)?)?;
+        self.is_adopted = true;
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use pinfold_sandbox::{Control, Input, Job, Outcome, Output, Status, Violation, e
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use crate::adoption;
 use crate::error::Error;
 use crate::guard::Guard;
 
@@ -68,8 +69,11 @@ impl Guard {
     ///
     /// A denial is an outcome, with [`Status::Denied`]. The sandbox dies with the calling thread.
     pub fn run(&self, run: Run) -> Result<Outcome, Error> {
-        if let Some(file) = self.file.as_ref().filter(|_| !self.is_trusted) {
-            return Err(Error::NotAdopted(file.clone()));
+        match self.file.as_ref().filter(|_| self.is_found) {
+            Some(file) if !self.is_adopted => return Err(Error::NotAdopted(file.clone())),
+            // It has come to extend another file since it was adopted.
+            Some(file) if !adoption::unsealed_parts(&self.policy).is_empty() => adoption::adopt(&self.policy, file)?,
+            _ => {}
         }
         if run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
             return Err(Error::Input("a command can't hold a NUL byte".to_owned()));
@@ -94,10 +98,18 @@ impl Guard {
                 let job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job };
                 let ran =
                     executor(run.executor.unwrap_or(safety.executor)).and_then(|executor| executor.run(&job, &safety));
-                ran.map_err(|error| Error::Sandbox(error.to_string()))?
+                let mut outcome = ran.map_err(|error| Error::Sandbox(error.to_string()))?;
+                outcome
+                    .hints
+                    .extend(self.closed_repository(&safety.allow_filesystem).filter(|_| outcome.exit_code != 0));
+                outcome
             }
             Verdict::Ask | Verdict::Deny => Outcome::imposed(Status::Denied, &decision.reason),
         };
+        let slip = self.policy.likely_tool(&run.tool).filter(|_| run.tool != "run");
+        outcome
+            .hints
+            .extend(slip.map(|known| format!("the policy has settings for `{known}`, and none for `{}`", run.tool)));
         outcome.decision = Some(decision);
         Ok(outcome)
     }

@@ -54,6 +54,7 @@ impl Guard {
             files.inexpressible().map(|(rule, why)| Warning::new(format!("`pinfold run` will refuse {rule}: {why}"))),
         );
         warnings.extend(self.tracked_and_denied(&files));
+        warnings.extend(self.closed_repository(&files).map(Warning::new));
         Validation {
             valid: tests.iter().all(|test| test.passed),
             policies: self.policy.layer_names().map(str::to_owned).collect(),
@@ -76,6 +77,18 @@ impl Guard {
             expect: test.expect,
             decision,
         }
+    }
+
+    /// A word on why git and build tools fail, if the workspace is open and the repository around it isn't.
+    pub(crate) fn closed_repository(&self, files: &FileAccess) -> Option<String> {
+        let is_open = |folder| files.at(folder).access.contains(Access::READ);
+        let top =
+            &self.policy.repository().filter(|repository| is_open(self.workspace()) && !is_open(&repository.top))?.top;
+        Some(format!(
+            "the git repository starts at {}, above the workspace, and the rest of it is closed; \
+             if git or a build needs that, run `pinfold init` there",
+            top.display()
+        ))
     }
 
     fn tracked_and_denied(&self, files: &FileAccess) -> Option<Warning> {

@@ -28,6 +28,7 @@ pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     {
         print::remark(reason);
     }
+    outcome.hints.iter().filter(|_| !options.json).for_each(|hint| print::remark(&pinfold::printable(hint)));
     Ok(u8::try_from(outcome.exit_code)?)
 }
 

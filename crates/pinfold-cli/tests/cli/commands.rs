@@ -131,12 +131,40 @@ fn a_found_policy_runs_nothing_until_it_is_adopted() {
     user.sh("pinfold adopt; pinfold adopt; cd src; pinfold run -- touch ran").ok();
     assert_eq!(
         user.read("../state/adopted"),
-        format!("pinfold adopted policies, format 1\n{}\n", user.path("pinfold.toml").display())
+        format!("pinfold adopted policies, format 1\npolicy {}\n", user.path("pinfold.toml").display())
     );
     // An adopted policy is sealed under any other.
     user.write("../outside/open.toml", "default = 'allow'");
     user.sh("pinfold run --policy ../outside/open.toml -- touch pinfold.toml").failed();
     user.sh("pinfold run --policy ../outside/open.toml -- touch ../bin/pinfold").failed();
+}
+
+#[test]
+fn a_run_cannot_write_what_an_adopted_policy_is_read_from() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(CODING)
+        .write("src/pinfold.toml", "")
+        .write("base.toml", "allow = ['exec']")
+        .write("db/pinfold.toml", "");
+    user.sh("(cd src; pinfold adopt); cd db; pinfold adopt; rm pinfold.toml; pinfold run -- touch ../base.toml").ok();
+    user.write("src/pinfold.toml", "extends = ['../base.toml']").sh("cd src; pinfold run -- true").ok();
+    user.sh("pinfold run -- touch base.toml").failed();
+    assert_has!(user.sh("pinfold run -- touch db/pinfold.toml").err, "set aside");
+    assert!(!user.has("db/pinfold.toml"));
+}
+
+#[test]
+fn a_failure_in_a_subfolder_or_a_misspelled_tool_gets_a_hint() {
+    need!("git");
+    let Some(user) = User::with_sandbox() else { return };
+    user.commit_all();
+    assert_has!(user.sh("cd src; pinfold run -- cat ../README.md").failed(), "above the workspace");
+    assert_eq!(user.sh("cd src; pinfold run -- cat main.py").err, "");
+    user.policy(&format!("{CODING}\ntools.read_file.allow_network = false"));
+    assert_has!(
+        user.sh("pinfold run --tool reed_file -- true").err,
+        "has settings for `read_file`, and none for `reed_file`"
+    );
 }
 
 #[test]

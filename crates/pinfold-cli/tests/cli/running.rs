@@ -1,4 +1,5 @@
 use std::io::{BufRead, BufReader, Write};
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use pinfold_testkit::{assert_has, eventually, processes_with, unique_sleep};
@@ -86,8 +87,23 @@ fn output_streams_in_order_and_a_closed_reader_ends_the_writer() {
 fn a_timeout_holds_though_nobody_reads_the_output() {
     let Some(user) = User::with_sandbox() else { return };
     user.policy(&format!("{CODING}\nsandbox.timeout = '200ms'"));
-    let mut child =
-        Background(user.start("exec pinfold run -- yes").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    // The second exits by itself, with its output still on the way.
+    for command in ["yes", "head -c 100000 /dev/zero"] {
+        let mut start = user.start(&format!("exec pinfold run -- {command}"));
+        let mut child = Background(start.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+        eventually("pinfold exits", || child.0.try_wait().unwrap().is_some());
+        assert_eq!(child.0.wait().unwrap().code(), Some(124));
+    }
+}
+
+#[test]
+fn pinfold_cannot_be_suspended_away_from_its_sandbox() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(&format!("{CODING}\nsandbox.timeout = '1s'"));
+    let mut start = user.start("exec pinfold run -- sh -c 'touch ready; sleep 600'");
+    let mut child = Background(start.process_group(0).stderr(Stdio::null()).spawn().unwrap());
+    eventually("the command runs", || user.has("ready"));
+    kill_process(Pid::from_child(&child.0), Signal::TSTP).unwrap();
     eventually("pinfold exits", || child.0.try_wait().unwrap().is_some());
     assert_eq!(child.0.wait().unwrap().code(), Some(124));
 }

@@ -103,6 +103,28 @@ fn piped_input_leaves_the_output_a_terminal() {
 }
 
 #[test]
+fn a_pager_gets_its_keys_though_its_input_is_a_pipe() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.write(
+        "pager.sh",
+        "cat; read line < /dev/tty; echo line=$line; stty raw < /dev/tty; echo waiting; echo key=$(head -c 1 /dev/tty)",
+    );
+    let session = Session::open(&user, "echo piped | pinfold run -- sh pager.sh; echo over; read done");
+    let before = tcgetattr(&session.master).unwrap().local_modes;
+    session.shows("piped").keys("one\n").shows("line=one").shows("waiting").keys("q").shows("key=q").shows("over");
+    assert_eq!(tcgetattr(&session.master).unwrap().local_modes, before);
+}
+
+#[test]
+fn a_terminal_that_is_only_the_input_is_read_and_not_written() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.write("both.sh", "read line; echo got=$line; echo through-$line >&0");
+    let session = Session::open(&user, "pinfold run -- sh both.sh 2>&1 | cat; echo over; sh both.sh | cat; read done");
+    session.keys("one\n").shows("got=one").shows("over").keys("two\n").shows("through-two");
+    assert!(!session.text().contains("through-one"));
+}
+
+#[test]
 fn a_program_cannot_type_into_the_users_terminal() {
     need!("python3");
     let Some(user) = User::with_sandbox() else { return };

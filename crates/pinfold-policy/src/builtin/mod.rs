@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 pub use self::toolchains::Toolchains;
 use crate::capability::{Capabilities, Capability};
 use crate::decision::Verdict;
+use crate::error::PolicyError;
 use crate::git::Repository;
 use crate::rule::{Group, Rule, Standing};
 use crate::scope::{Anchors, PathPattern, Scope};
@@ -54,7 +55,7 @@ pub(crate) fn rules(
     repository: Option<&Repository>,
     toolchains: &Toolchains,
     policy_files: &[PathBuf],
-) -> Builtin {
+) -> Result<Builtin, PolicyError> {
     let machine = anchors.machine;
     let mut rules = baseline(anchors, toolchains);
     let guard = |standing, capabilities, paths: &[PathBuf], what: &str| {
@@ -68,7 +69,7 @@ pub(crate) fn rules(
     let mut own: Vec<PathBuf> = policy_files.iter().chain(&machine.user_policy).cloned().collect();
     own.extend(anchors.folders.iter().skip(1).map(|folder| folder.join("pinfold.toml")));
     rules.push(guard(Standing::Sealed, Capabilities::CHANGE, &own, "a policy"));
-    obeyed.extend(machine.user_policy.clone());
+    obeyed.extend(machine.user_policy.iter().chain(&machine.sealed).cloned());
     // These were recorded without symlinks, and there may be many.
     let sealed = Scope::Paths(machine.sealed.iter().map(|path| PathPattern::literal(path)).collect());
     let rule = Rule::new(Verdict::Deny, Capabilities::CHANGE, sealed, Standing::Sealed);
@@ -76,7 +77,7 @@ pub(crate) fn rules(
     rules.push(guard(Standing::Sealed, Capabilities::FILE, machine.state.as_slice(), "pinfold's state"));
 
     if let Some(repository) = repository {
-        let controls = repository.controls(machine);
+        let controls = repository.controls(machine)?;
         rules.push(guard(Standing::GitControl, Capabilities::CHANGE, &controls, "git's configuration or hooks"));
         obeyed.extend(controls);
         let markers = [repository.common.clone(), repository.top.join(".git")];
@@ -85,7 +86,7 @@ pub(crate) fn rules(
             rules.push(Rule { group, ..Rule::new(Verdict::Allow, capabilities, folder(), Standing::GitFolder) });
         }
     }
-    Builtin { rules, obeyed }
+    Ok(Builtin { rules, obeyed })
 }
 
 fn baseline(anchors: Anchors<'_>, toolchains: &Toolchains) -> Vec<Rule> {

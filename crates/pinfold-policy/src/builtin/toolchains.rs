@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::is_system;
 use crate::machine::Machine;
+use crate::path::ResolvedPath;
 
 /// What an installation keeps beside its `bin`. The folder that holds them is never opened whole.
 const BESIDE_BIN: &str = "lib lib32 lib64 libexec include share pyvenv.cfg conf/security conf/logging.properties \
@@ -48,42 +49,53 @@ pub struct Toolchains {
     pub settings: Vec<(PathBuf, PathBuf)>,
 }
 
+/// Where a path leads, if it exists and can be trusted to lead there.
+type Follow<'a> = &'a dyn Fn(&Path) -> Option<PathBuf>;
+
+/// Whether `path` is in a workspace other than the home folder, which holds the toolchains themselves.
+fn is_inside(path: &Path, workspace: &Path, machine: &Machine) -> bool {
+    path.starts_with(workspace) && machine.home.as_deref() != Some(workspace)
+}
+
 impl Toolchains {
-    pub(crate) fn find(machine: &Machine, workspace: &Path) -> Self {
+    pub(crate) fn find(machine: &Machine, workspace: &Path, may_be_written: &dyn Fn(&Path) -> bool) -> Self {
+        // A sandbox could have made a link in such a place lead anywhere.
+        let follow = |path: &Path| {
+            let resolved = ResolvedPath::resolve(Path::new("/"), path).ok()?;
+            let is_planted = resolved.aliases().any(|link| may_be_written(link) || is_inside(link, workspace, machine));
+            (!is_planted && resolved.as_path().exists()).then(|| resolved.as_path().to_owned())
+        };
         let mut found = Self::default();
         let mut folders: Vec<PathBuf> = machine.path().filter(|folder| !is_system(folder)).collect();
         folders.sort();
         folders.dedup();
         for folder in folders {
-            let Ok(real) = fs::canonicalize(&folder) else { continue };
-            // A folder inside the workspace is the rules' to open, and a sandbox could make it lead anywhere.
+            let Some(real) = follow(&folder) else { continue };
             let shared = |path: &Path| workspace.starts_with(path) || machine.home.as_deref() == Some(path);
-            let in_workspace = folder.starts_with(workspace) && machine.home.as_deref() != Some(workspace);
-            if !is_system(&real) && !shared(&real) && !in_workspace {
-                found.add_installation(&real, &shared);
+            // A folder inside the workspace is the rules' to open.
+            if !is_system(&real) && !shared(&real) && !is_inside(&real, workspace, machine) {
+                found.add_installation(&real, &shared, &follow);
             }
         }
         let on_path = |program: &str| machine.find_program(program.as_ref()).is_some();
         if on_path("cargo") {
-            found
-                .programs
-                .extend(machine.folder_or("RUSTUP_HOME", ".rustup").and_then(|home| home.canonicalize().ok()));
-            found.add_cargo_settings(machine);
+            found.programs.extend(machine.folder_or("RUSTUP_HOME", ".rustup").and_then(|home| follow(&home)));
+            found.add_cargo_settings(machine, &follow);
         }
         for (program, variable, under_home) in CACHES {
             let moved = variable.and_then(|name| Some(machine.folder(name)?.join(Path::new(under_home).file_name()?)));
             let cache = moved.or_else(|| Some(machine.home.as_ref()?.join(under_home)));
-            let cache = cache.and_then(|cache| cache.canonicalize().ok()).filter(|_| on_path(program));
+            let cache = cache.and_then(|cache| follow(&cache)).filter(|_| on_path(program));
             found.caches.extend(cache.map(|cache| (cache, under_home.into())));
         }
         let certificates = CERTIFICATES.iter().filter_map(|name| machine.folder(name));
         found
             .programs
-            .extend(certificates.filter(|path| !path.starts_with("/etc/ssl/certs")).flat_map(fs::canonicalize));
+            .extend(certificates.filter(|path| !path.starts_with("/etc/ssl/certs")).filter_map(|path| follow(&path)));
         found
     }
 
-    fn add_installation(&mut self, bin: &Path, shared: &impl Fn(&Path) -> bool) {
+    fn add_installation(&mut self, bin: &Path, shared: &impl Fn(&Path) -> bool, follow: Follow<'_>) {
         self.programs.push(bin.to_owned());
         let Some(root) = bin.parent().filter(|root| !shared(root)) else { return };
         let mut lists: Vec<&str> =
@@ -97,21 +109,21 @@ impl Toolchains {
         let beside = lists.into_iter().flat_map(str::split_whitespace).map(|name| root.join(name));
         self.programs.extend(beside.filter(|path| path.exists()).map(|path| crate::path::normalize(&path)));
         // A virtual environment's interpreter belongs to another installation.
-        let base = root.join("pyvenv.cfg").is_file().then(|| bin.join("python").canonicalize().ok()).flatten();
+        let base = root.join("pyvenv.cfg").is_file().then(|| follow(&bin.join("python"))).flatten();
         let base = base.as_deref().and_then(Path::parent).filter(|base| base.ends_with("bin") && !is_system(base));
         if let Some(base) = base.filter(|base| !shared(base) && !self.programs.iter().any(|known| known == base)) {
-            self.add_installation(base, shared);
+            self.add_installation(base, shared, follow);
         }
     }
 
     /// Cargo's settings name mirrors and linkers, but may also hold a token or a password in a URL.
-    fn add_cargo_settings(&mut self, machine: &Machine) {
+    fn add_cargo_settings(&mut self, machine: &Machine, follow: Follow<'_>) {
         let Some(home) = machine.folder_or("CARGO_HOME", ".cargo") else { return };
         let file = home.join("config.toml");
         let secret =
             |text: String| ["token", "password", "secret", "@"].iter().any(|word| text.to_lowercase().contains(word));
         if file.is_file() && !fs::read_to_string(&file).map_or(true, secret) {
-            self.settings.extend(file.canonicalize().ok().map(|file| (file, ".cargo/config.toml".into())));
+            self.settings.extend(follow(&file).map(|file| (file, ".cargo/config.toml".into())));
         }
     }
 

@@ -214,7 +214,7 @@ shapes!(Filesystem, r#"true, false, "read-only" or a list of paths"#, {
     }
 });
 
-shapes!(Size, r#"a size with its unit, such as "256MiB""#, {
+shapes!(Size, r#"a size with its unit in full, such as "256MiB" or "256MB""#, {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Size, E> {
         // `256m` is mebibytes to Docker and megabytes to others, so the unit must be spelled out.
         let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.trim().ends_with(['B', 'b']));

@@ -17,6 +17,9 @@ use crate::scope::{CommandPattern, HostPattern, NamePattern, Scope};
 use crate::settings::{Settings, Variable};
 use crate::source::{Place, Source};
 
+/// What a schema for a tool's arguments usually has at its top.
+const KEYWORDS: &str = "type required properties additionalProperties patternProperties allOf anyOf oneOf";
+
 impl Loader<'_> {
     pub(super) fn add_blocks(
         &mut self,
@@ -158,6 +161,15 @@ fn declare(block: &Block, source: &Arc<Source>, settings: &mut Settings) -> Resu
     }
     if let Some(schema) = &block.schema {
         let place = source.at(schema.span());
+        // JSON Schema ignores a keyword that it doesn't know, which would drop the check.
+        for key in schema.get_ref().as_object().into_iter().flat_map(|keys| keys.keys()) {
+            let near = |known: &&str| strsim::damerau_levenshtein(known, key) == 1;
+            if let Some(known) =
+                KEYWORDS.split(' ').find(near).filter(|_| !KEYWORDS.split(' ').any(|known| known == key))
+            {
+                return Err(PolicyError::at(&place, format!("JSON Schema has no `{key}`; did you mean `{known}`?")));
+            }
+        }
         let value = jsonschema::options()
             .should_validate_formats(true)
             .build(schema.get_ref())

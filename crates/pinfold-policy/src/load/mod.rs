@@ -95,7 +95,14 @@ impl<'a> Loader<'a> {
         let (identity, text) = match origin {
             Origin::Preset(name) => (origin.clone(), preset(name).map_err(fail)?.to_owned()),
             Origin::File(path) => {
-                let unreadable = |error| fail(format!("can't read the policy {}: {error}", path.display()));
+                let word = path.file_name().unwrap_or_default().to_string_lossy();
+                let meant = PRESETS
+                    .iter()
+                    .find(|(name, _)| name.strip_prefix("preset:") == Some(word.trim_start_matches("preset:")));
+                let hint = meant
+                    .map(|(name, _)| format!("; for the preset, write `extends = [\"{name}\"]`"))
+                    .unwrap_or_default();
+                let unreadable = |error| fail(format!("can't read the policy {}: {error}{hint}", path.display()));
                 self.files.push(path.clone());
                 (Origin::File(fs::canonicalize(path).map_err(unreadable)?), read(path).map_err(unreadable)?)
             }

@@ -32,6 +32,11 @@ impl FromStr for HostPattern {
             let host = rest.split(['/', '?', '#']).next().unwrap_or(rest);
             return Err(format!("a network rule takes a host, not a URL; write `{host}`"));
         }
+        if text.parse::<u16>().is_ok() {
+            return Err(format!(
+                "a port needs its host, as in `localhost:{text}`; to publish one, write `listen:{text}`"
+            ));
+        }
         let (host, port) = split_port(text)?;
         let hosts = if host == "*" {
             Hosts::Any

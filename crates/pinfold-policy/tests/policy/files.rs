@@ -149,6 +149,7 @@ fn the_secrets_preset_denies_secrets_and_not_their_neighbours() {
         &load(&Site::default(), "extends = ['preset:secrets']\ndefault = 'allow'"),
         "
         deny  file.read:.env
+        deny  file.read:.env~
         deny  file.read:api/.env.production
         deny  file.read:deploy/id_ed25519
         deny  file.read:tls/server.key

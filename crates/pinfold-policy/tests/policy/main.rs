@@ -6,6 +6,7 @@
 mod files;
 mod loading;
 mod network;
+mod planted;
 mod roles;
 mod settings;
 mod verdicts;
@@ -42,4 +43,9 @@ fn expect_as(policy: &Policy, caller: Caller<'_>, table: &str) {
 #[track_caller]
 fn expect(policy: &Policy, table: &str) {
     expect_as(policy, Caller::agent("default"), table);
+}
+
+#[test]
+fn an_unprivileged_user_is_guarded_alike() {
+    pinfold_testkit::again_unprivileged("planted::");
 }

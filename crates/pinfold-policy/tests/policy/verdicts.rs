@@ -124,7 +124,7 @@ fn a_denial_names_the_effect_the_rule_and_what_would_be_allowed() {
     );
     assert_has!(
         decide(&policy, "file.read:docs").reason,
-        "Allowed: file.read:src. To allow it, add \"file.read:docs\" to `allow`"
+        "Allowed: `file.read:src`. To allow it, add \"file.read:docs\" to `allow`"
     );
     let hostile = decide_as(&policy, Caller::agent("a"), "file.read:db/\x1b[2J\nallow").reason;
     assert_has!(hostile, r"db/\u{1b}[2J\nallow is denied");

@@ -4,12 +4,13 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::process::Signal;
 
 use super::broker::{Broker, Inet};
 use super::init::Farewell;
+use super::input::Feed;
 use super::landlock::Abi;
 use super::limits::Limits;
 use super::output::{MAX_CAPTURED, Outputs};
@@ -24,9 +25,6 @@ use super::watch::Watch;
 use crate::executor::{Job, Output};
 use crate::outcome::{Outcome, Status, Usage, Violation};
 use crate::report::{Report, lock};
-
-/// How long a run that was cut short waits for a reader that has stopped reading.
-const FLUSH_TIME: Duration = Duration::from_secs(1);
 
 /// A sandbox whose command has just started.
 pub(super) struct Started<'a> {
@@ -52,7 +50,13 @@ impl Drop for Ending<'_> {
 }
 
 impl Started<'_> {
-    pub(super) fn attend(mut self, limits: &mut Limits, report: &Arc<Report>) -> io::Result<Outcome> {
+    /// `on_end` is called as soon as no process is left, since passing the output on can take any time.
+    pub(super) fn attend(
+        mut self,
+        limits: &mut Limits,
+        report: &Arc<Report>,
+        on_end: impl FnOnce(),
+    ) -> io::Result<Outcome> {
         self.streams.attach(&mut self.slots)?;
         let notices = self.slots.take(Slot::Notices).ok_or(io::ErrorKind::NotFound)?;
         let sockets = [Slot::Dns, Slot::Proxy, Slot::Relay4, Slot::Relay6].map(|slot| self.slots.take(slot));
@@ -62,7 +66,9 @@ impl Started<'_> {
         let (inet, services) = sockets.iter().any(Option::is_some).then(|| Inet::new(&sandbox, sockets)).unzip();
         let mut services = services.unwrap_or_default();
         services.push(Broker::service(&sandbox, notices, self.abi, inet.clone(), self.brokered));
-        services.extend(self.streams.feed.as_mut().map(|feed| feed.service(&sandbox)).transpose()?);
+        for feed in &mut self.streams.feeds {
+            services.push(feed.service(&sandbox)?);
+        }
         let watch = Arc::new(Watch::new(&sandbox, self.shields));
         let limit = self.policy.max_output.or((self.job.output == Output::Capture).then_some(MAX_CAPTURED));
         let outputs = Arc::new(Outputs {
@@ -92,14 +98,10 @@ impl Started<'_> {
         drop(ending);
         watch.settle();
         supervisor.limits.check(&sandbox);
-        supervisor.flush()?;
+        on_end();
+        supervisor.flush(self.at, &idle)?;
         let unheeded = supervisor.unheeded;
-        if sandbox.verdict().is_some() || unheeded.is_some() {
-            idle.recv_timeout(FLUSH_TIME).ok();
-        } else {
-            idle.recv().ok();
-        }
-        self.streams.feed.inspect(|feed| feed.rewind());
+        self.streams.feeds.iter().for_each(Feed::rewind);
         inet.inspect(|inet| inet.egress.relays.close());
 
         let ended = sandbox.verdict().cloned().unwrap_or_else(|| by_itself(farewell.as_ref(), unheeded, &sandbox));

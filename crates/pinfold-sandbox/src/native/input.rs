@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
 use rustix::event::PollFlags;
-use rustix::fs::{FileType, MemfdFlags, SeekFrom, fstat, makedev, memfd_create, seek};
+use rustix::fs::{FileType, MemfdFlags, Mode, OFlags, SeekFrom, fstat, makedev, memfd_create, seek};
 use rustix::io::{Errno, ioctl_fionbio, ioctl_fionread};
 
 use super::child::Stream;
@@ -18,11 +18,11 @@ use super::slots::Slot;
 use crate::executor::Input;
 use crate::report::lock;
 
-/// Copies this process's standard input into a sandbox.
+/// Copies this process's standard input, or the user's keys, into a sandbox.
 pub(super) struct Feed {
     /// The sandbox's end, if it is a pipe.
     unread: Option<PipeReader>,
-    to: Option<OwnedFd>,
+    ends: Option<(OwnedFd, OwnedFd)>,
     /// How many bytes were read and not yet written. Its lock is held from the one to the other.
     in_hand: Arc<Mutex<u64>>,
 }
@@ -36,27 +36,44 @@ pub(super) fn open(input: &Input) -> io::Result<(Stream, Option<Feed>)> {
             Stream::Fd(file.into())
         }
         (Input::Inherit, Ok(own)) if own.st_rdev != makedev(1, 3) => {
-            if FileType::from_raw_mode(own.st_mode) != FileType::Fifo && !io::stdin().is_terminal() {
+            if FileType::from_raw_mode(own.st_mode) == FileType::Fifo {
+                Stream::Fd(own_input()?)
+            } else if let Some(terminal) = terminal_to_read() {
+                Stream::Fd(terminal)
+            } else {
                 let (reader, writer) = io::pipe()?;
-                return Ok((Stream::Fd(reader.try_clone()?.into()), Some(Feed::new(writer.into(), Some(reader)))));
+                return Ok((
+                    Stream::Fd(reader.try_clone()?.into()),
+                    Some(Feed::new(own_input()?, writer.into(), Some(reader))),
+                ));
             }
-            Stream::Fd(io::stdin().as_fd().try_clone_to_owned()?)
         }
         _ => Stream::Slot(Slot::Null),
     };
     Ok((stream, None))
 }
 
+pub(super) fn own_input() -> io::Result<OwnedFd> {
+    io::stdin().as_fd().try_clone_to_owned()
+}
+
+/// The user's terminal, if that is the input, opened so that nothing can be written through it. Copying from it
+/// instead would take the keys from a pager further down the pipeline.
+fn terminal_to_read() -> Option<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+    io::stdin().is_terminal().then(|| rustix::fs::open("/proc/self/fd/0", flags, Mode::empty()).ok())?
+}
+
 impl Feed {
-    pub(super) fn new(to: OwnedFd, unread: Option<PipeReader>) -> Self {
-        Self { unread, to: Some(to), in_hand: Arc::default() }
+    pub(super) fn new(from: OwnedFd, to: OwnedFd, unread: Option<PipeReader>) -> Self {
+        Self { unread, ends: Some((from, to)), in_hand: Arc::default() }
     }
 
     pub(super) fn service(&mut self, sandbox: &Arc<Sandbox>) -> io::Result<Service> {
-        let (to, sandbox, in_hand) =
-            (self.to.take().ok_or(Errno::BADF)?, Arc::clone(sandbox), Arc::clone(&self.in_hand));
+        let (from, to) = self.ends.take().ok_or(Errno::BADF)?;
+        let (sandbox, in_hand) = (Arc::clone(sandbox), Arc::clone(&self.in_hand));
         ioctl_fionbio(&to, true)?;
-        Ok(Service::new(io::stdin().as_fd().try_clone_to_owned()?, move |from| {
+        Ok(Service::new(from, move |from| {
             let mut buffer = vec![0; 64 << 10];
             while copy_once(&sandbox, &from, &to, &mut buffer, &mut lock(&in_hand)).is_some() {}
         }))

@@ -28,6 +28,8 @@ mod sys;
 mod terminal;
 mod watch;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -76,10 +78,11 @@ impl Executor for Native {
         let enforced = notes::enforced(policy, &plan, &limits, abi);
         let started =
             Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };
-        let outcome = started.attend(&mut limits, &report).unwrap_or_else(|error| {
+        let set_aside = || vacancies.clear(policy, &report);
+        let outcome = started.attend(&mut limits, &report, set_aside).unwrap_or_else(|error| {
+            set_aside();
             Outcome::imposed(Status::Stopped, &format!("the sandbox was ended, as pinfold couldn't serve it: {error}"))
         });
-        vacancies.clear(policy, &report);
         Ok(Outcome { violations: report.violations(), enforced: Some(enforced), ..outcome })
     }
 
@@ -116,7 +119,11 @@ fn failed_start(job: &Job, program: Option<&Path>, errno: Errno, policy: &Safety
             Outcome::imposed(Status::NotFound, &format!("`{word}`: no such program"))
         }
         (None, Errno::NOENT) => {
-            Outcome::imposed(Status::NotFound, &format!("`{word}` needs an interpreter that isn't there"))
+            let first =
+                program.and_then(|script| BufReader::new(File::open(script).ok()?.take(256)).split(b'\n').next()?.ok());
+            let named = first.as_deref().and_then(|line| line.strip_prefix(b"#!")).map(String::from_utf8_lossy);
+            let named = named.map(|named| format!(": `{named}`")).unwrap_or_default();
+            Outcome::imposed(Status::NotFound, &format!("`{word}` needs an interpreter that isn't there{named}"))
         }
         (None, _) => Outcome::imposed(Status::Denied, &format!("`{word}` can't start: {errno}")),
     }

@@ -14,6 +14,8 @@ pub(crate) fn forward(pipe: OwnedFd) -> io::Result<()> {
     let pipe = Arc::new(pipe);
     // `nohup` works by having a signal ignored, which a handler would undo.
     let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    // Suspended, pinfold could hold the sandbox to no time limit and watch no mask.
+    signal_hook::flag::register(libc::SIGTSTP, Arc::default())?;
     for signal in [SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH].into_iter().chain(hangup) {
         let pipe = Arc::clone(&pipe);
         let pass = move || _ = rustix::io::write(&pipe, &[signal as u8]);

@@ -1,5 +1,6 @@
 //! Chooses what a command's three standard streams are: pipes, or a terminal of the sandbox's own.
 
+use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, OwnedFd};
 
@@ -15,10 +16,10 @@ use crate::executor::{Input, Job, Output};
 
 /// The host's ends of the streams.
 pub(super) struct Streams {
-    pub feed: Option<Feed>,
+    pub feeds: Vec<Feed>,
     pub outputs: Vec<(OwnedFd, Sink)>,
     pub terminal: Option<Terminal>,
-    /// Whether the user's keys go to that terminal.
+    /// Whether that terminal is the command's input too.
     is_interactive: bool,
 }
 
@@ -27,13 +28,14 @@ impl Streams {
     pub(super) fn new(job: &Job, steps: &mut Vec<Step>) -> io::Result<(Self, [Stream; 3])> {
         let inherits = job.output == Output::Inherit;
         let has_terminal = inherits && io::stdout().is_terminal();
-        let is_interactive = has_terminal && matches!(job.input, Input::Inherit) && Terminal::takes_keys();
+        let is_interactive =
+            has_terminal && matches!(job.input, Input::Inherit) && io::stdin().is_terminal() && Terminal::takes_keys();
         let (input, feed) =
             if is_interactive { (Stream::Slot(Slot::Terminal), None) } else { input::open(&job.input)? };
         if matches!(input, Stream::Slot(Slot::Null)) {
             steps.push(Step(Action::Open { at: Place::view("/dev/null"), slot: Slot::Null }, Need::Always));
         }
-        let mut streams = Self { feed, outputs: Vec::new(), terminal: None, is_interactive };
+        let mut streams = Self { feeds: Vec::from_iter(feed), outputs: Vec::new(), terminal: None, is_interactive };
         let output = if has_terminal {
             steps.push(Step(Action::Terminal { multiplexer: Place::view("/dev/pts/ptmx") }, Need::Always));
             Stream::Slot(Slot::Terminal)
@@ -65,8 +67,10 @@ impl Streams {
         slots.take(Slot::Terminal);
         let Some(master) = slots.take(Slot::Master) else { return Ok(()) };
         self.outputs.push((master.try_clone()?, own(io::stdout())?));
-        if self.is_interactive {
-            self.feed = Some(Feed::new(master.try_clone()?, None));
+        // A pager reads its keys from the terminal even when its input is a pipe.
+        let keys = if self.is_interactive { input::own_input() } else { File::open("/dev/tty").map(OwnedFd::from) };
+        if let Some(keys) = keys.ok().filter(|_| Terminal::takes_keys()) {
+            self.feeds.push(Feed::new(keys, master.try_clone()?, None));
         }
         self.terminal = Some(Terminal::new(master, self.is_interactive)?);
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -22,6 +23,8 @@ const GRACE: Duration = Duration::from_secs(2);
 const CLEARING: Duration = Duration::from_millis(250);
 /// When the watch starts listening for changes, and how often it looks if it can't listen.
 const WATCH_TICK: Duration = Duration::from_millis(20);
+/// How long a run that was cut short waits for a reader that has stopped reading.
+const FLUSH_TIME: Duration = Duration::from_secs(1);
 const ENDING_SIGNALS: [Signal; 4] = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
 
 pub(super) struct Supervisor<'a> {
@@ -43,6 +46,7 @@ struct Timers {
     clearing: Option<Instant>,
     limits: Option<Instant>,
     watch: Option<Instant>,
+    terminal: Option<Instant>,
 }
 
 impl<'a> Supervisor<'a> {
@@ -51,13 +55,21 @@ impl<'a> Supervisor<'a> {
         let sandbox = self.sandbox;
         let timeout = sandbox.policy.timeout.and_then(|timeout| started.checked_add(timeout));
         let (limits, watch) = (self.limits.tick().map(|tick| started + tick), Some(started + WATCH_TICK));
-        let mut timers = Timers { timeout, grace: None, clearing: None, limits, watch };
+        let mut timers =
+            Timers { timeout, grace: None, clearing: None, limits, watch, terminal: self.terminal.and(watch) };
         let mut changes: Option<Option<BorrowedFd<'a>>> = None;
         loop {
             let signals = self.control.map(|control| control.signals().as_fd());
             let alarm = timers.clearing.is_none().then(|| sandbox.alarm());
             let own = [Some(sandbox.init.pidfd.as_fd()), signals, alarm, changes.flatten()];
-            let due = [timers.timeout, timers.grace.map(|(at, _)| at), timers.clearing, timers.limits, timers.watch];
+            let due = [
+                timers.timeout,
+                timers.grace.map(|(at, _)| at),
+                timers.clearing,
+                timers.limits,
+                timers.watch,
+                timers.terminal,
+            ];
             let [has_ended, is_signalled, is_stopped, has_changed] = self.wait(own, due.into_iter().flatten().min())?;
             if has_ended {
                 // A process that the host is starting meanwhile may hold the pipe open.
@@ -75,11 +87,7 @@ impl<'a> Supervisor<'a> {
                 timers.clearing = Some(now + CLEARING);
             }
             if is_due(&mut timers.timeout) {
-                let limit = humantime::format_duration(sandbox.policy.timeout.unwrap_or_default());
-                sandbox.stop(
-                    Status::Timeout,
-                    &format!("it ran past its `timeout` of {limit}, so its output is cut short"),
-                );
+                self.time_out();
             }
             if is_stopped {
                 timers.clearing = Some(now + CLEARING);
@@ -97,6 +105,9 @@ impl<'a> Supervisor<'a> {
             {
                 self.watch.holds();
                 timers.watch = Some(Instant::now() + WATCH_TICK);
+            }
+            if is_due(&mut timers.terminal) && self.terminal.is_some_and(Terminal::follow) {
+                timers.terminal = Some(now + WATCH_TICK);
             }
             if has_changed && !self.watch.holds() {
                 changes = Some(None);
@@ -129,11 +140,33 @@ impl<'a> Supervisor<'a> {
         Ok(ready)
     }
 
-    /// Starts the services whose work arrived at the very end.
-    pub(super) fn flush(&mut self) -> io::Result<()> {
+    /// Waits until the output has been passed on, which `idle` says by hanging up. A reader that has stopped reading
+    /// is given up on at the time limit, on a signal, or soon if the run was cut short.
+    pub(super) fn flush(&mut self, started: Instant, idle: &Receiver<()>) -> io::Result<()> {
+        // Some output may have arrived at the very end.
         self.wait([], Some(Instant::now()))?;
         self.services.clear();
+        let soon = Instant::now() + FLUSH_TIME;
+        let timeout = self.sandbox.policy.timeout.and_then(|timeout| started.checked_add(timeout));
+        while idle.recv_timeout(WATCH_TICK) == Err(RecvTimeoutError::Timeout) {
+            let now = Instant::now();
+            if let [true] = self.wait([self.control.map(|control| control.signals().as_fd())], Some(now))? {
+                self.unheeded = self.unheeded.or(self.pass_signal());
+            }
+            if timeout.is_some_and(|timeout| now >= timeout.max(soon)) {
+                self.time_out();
+            }
+            if now >= soon && (self.unheeded.is_some() || self.sandbox.verdict().is_some()) {
+                break;
+            }
+        }
         Ok(())
+    }
+
+    fn time_out(&self) {
+        let limit = humantime::format_duration(self.sandbox.policy.timeout.unwrap_or_default());
+        self.sandbox
+            .stop(Status::Timeout, &format!("it ran past its `timeout` of {limit}, so its output is cut short"));
     }
 
     /// Passes one signal on, and returns it if it asks the program to end.

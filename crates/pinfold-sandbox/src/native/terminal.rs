@@ -1,20 +1,21 @@
 //! The user's terminal, while a sandbox has one of its own that stands in for it.
 
+use std::cell::OnceCell;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::termios::{self, OptionalActions, OutputModes, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios};
 
 pub(super) struct Terminal {
     master: OwnedFd,
     /// The settings to put back, if the user's terminal is in raw mode.
-    saved: Option<Termios>,
+    saved: OnceCell<Termios>,
 }
 
 impl Terminal {
     /// Whether keys can be passed on one by one. A background job must leave the terminal's mode alone.
     pub(super) fn takes_keys() -> bool {
-        termios::tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground == rustix::process::getpgrp())
+        termios::tcgetpgrp(io::stdout()).is_ok_and(|foreground| foreground == rustix::process::getpgrp())
     }
 
     /// Gives the sandbox's terminal the settings and the size of the user's.
@@ -29,12 +30,32 @@ impl Terminal {
     }
 
     pub(super) fn new(master: OwnedFd, is_interactive: bool) -> io::Result<Self> {
-        let saved = is_interactive.then(|| termios::tcgetattr(io::stdin())).transpose()?;
-        if let Some(mut raw) = saved.clone() {
-            raw.make_raw();
-            termios::tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
+        let terminal = Self { master, saved: OnceCell::new() };
+        if is_interactive {
+            terminal.make_raw(OutputModes::OPOST)?;
         }
-        Ok(Self { master, saved })
+        Ok(terminal)
+    }
+
+    /// Goes to raw mode if the program has asked for single keys, or for no echo. Says whether it still may.
+    ///
+    /// Until then the user's terminal is left alone, since other commands of a pipeline or a parallel build share it.
+    pub(super) fn follow(&self) -> bool {
+        let by_lines = LocalModes::ICANON | LocalModes::ECHO;
+        let has_asked = termios::tcgetattr(&self.master).is_ok_and(|inner| !inner.local_modes.contains(by_lines));
+        if has_asked && self.saved.get().is_none() && Self::takes_keys() {
+            self.make_raw(OutputModes::empty()).ok();
+        }
+        self.saved.get().is_none()
+    }
+
+    fn make_raw(&self, without: OutputModes) -> io::Result<()> {
+        let before = termios::tcgetattr(io::stdout())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        raw.output_modes = before.output_modes - without;
+        self.saved.get_or_init(|| before);
+        Ok(termios::tcsetattr(io::stdout(), OptionalActions::Now, &raw)?)
     }
 
     /// The kernel then signals the programs on the sandbox's terminal.
@@ -45,8 +66,8 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        if let Some(saved) = &self.saved {
-            termios::tcsetattr(io::stdin(), OptionalActions::Now, saved).ok();
+        if let Some(saved) = self.saved.get() {
+            termios::tcsetattr(io::stdout(), OptionalActions::Now, saved).ok();
         }
     }
 }

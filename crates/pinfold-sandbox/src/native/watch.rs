@@ -41,16 +41,10 @@ impl Watch {
     /// If it fails, [`holds`](Self::holds) must be called every so often instead.
     pub(super) fn subscribe(&self) -> Option<&OwnedFd> {
         let mut guard = lock(&self.shields);
-        let paths: BTreeSet<&Path> = guard.iter().flatten().flat_map(|(path, _)| path.ancestors()).collect();
         let queue = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-        let folders: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
-        for folder in folders {
-            match inotify::add_watch(&queue, folder, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR) {
-                Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS) => {}
-                Err(_) => return None,
-            }
-        }
-        let names = paths.iter().filter_map(|path| path.file_name()).map(Box::from).collect();
+        let shields = guard.as_deref().unwrap_or_default();
+        listen(&queue, shields).ok()?;
+        let names = shields.iter().flat_map(|(path, _)| path.iter()).map(Box::from).collect();
         self.inspect(&mut guard);
         Some(&self.changes.get_or_init(|| (queue, names)).0)
     }
@@ -58,8 +52,15 @@ impl Watch {
     /// Whether every mask has held so far. If one hasn't, the sandbox is ended.
     pub(super) fn holds(&self) -> bool {
         let mut shields = lock(&self.shields);
-        if self.changes.get().is_none_or(|(queue, names)| has_changed(queue, names)) {
-            self.inspect(&mut shields);
+        match self.changes.get() {
+            Some((queue, names)) if !has_changed(queue, names) => {}
+            // A folder on the way may be new, and so not listened to yet.
+            Some((queue, _)) if listen(queue, shields.as_deref().unwrap_or_default()).is_err() => {
+                self.sandbox
+                    .stop(Status::Stopped, "the masks can't be watched any longer; see `fs.inotify.max_user_watches`");
+                *shields = None;
+            }
+            _ => self.inspect(&mut shields),
         }
         shields.is_some()
     }
@@ -111,6 +112,18 @@ impl Watch {
         Ok((!entry.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
             .then(|| FileType::from_raw_mode(entry.stx_mode.into())))
     }
+}
+
+/// Listens to each folder on the way to a shield, from the top, so that one which is made meanwhile isn't missed.
+fn listen(queue: &OwnedFd, shields: &[(PathBuf, Shield)]) -> Result<()> {
+    let folders: BTreeSet<&Path> = shields.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
+    for folder in folders {
+        match inotify::add_watch(queue, folder, WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR) {
+            Ok(_) | Err(Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP) => {}
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
 }
 
 /// Empties the queue, and says whether a name that matters was in it. An overflow has no name, and counts.

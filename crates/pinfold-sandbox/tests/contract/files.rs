@@ -293,6 +293,11 @@ pub fn a_masked_file_that_the_host_replaces_is_never_shown(s: Subject) {
 
 pub fn a_denied_file_that_the_host_creates_is_masked(s: Subject) {
     let create = || {
+        // The folder is new to the watch as well, and the file comes only once the watch has seen the folder.
+        for folder in ["sooner", "later"] {
+            fs::create_dir(s.path(folder)).unwrap();
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
         s.write("later/key", "SECRET").write("go", "");
     };
     let job = s.paused("while cat later/key > /dev/null 2>&1; do sleep 0.01; done; cat later/key");

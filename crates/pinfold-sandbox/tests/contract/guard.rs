@@ -27,13 +27,13 @@ pub fn hook_settings_are_read_only_and_new_ones_are_set_aside(s: Subject) {
     s.sh(OPEN, "mv .claude moved").failed();
     let script =
         "mkdir .cursor .codex real; echo x | tee .cursor/hooks.json .codex/hooks.json real/settings.json .claude/notes
-                  ln -s real .gemini; chmod 500 .codex";
+                  ln -s real .gemini; chmod 000 .codex .claude";
     let outcome = s.sh(OPEN, script);
     outcome.ok();
-    s.shell("chmod 700 .codex");
-    assert_has!(outcome.refused(), "it was set aside as .cursor/hooks.json.set-aside-1");
+    s.shell("chmod 700 .codex .claude");
+    assert_has!(outcome.refused(), "it was set aside as .cursor/hooks.json.set-aside-");
     assert!(!s.has(".cursor/hooks.json") && !s.has(".codex/hooks.json") && !s.has(".gemini/settings.json"));
-    assert_eq!(s.read(".cursor/hooks.json.set-aside-1") + &s.read(".claude/notes"), "x\nx\n");
+    assert_eq!(s.shell("cat .cursor/hooks.json.set-aside-* .claude/notes"), "x\nx\n");
 }
 
 pub fn gits_configuration_and_hooks_are_read_only_short_of_a_grant(s: Subject) {

@@ -29,6 +29,8 @@ pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
         "import os, time; held = b'x' * (40 << 20); os.fork(); os.fork(); time.sleep(0.2)",
     )
     .ok();
+    let hidden = "import os, time\nfile = os.memfd_create('a')\nfor _ in range(200): os.write(file, bytes(1 << 20))\ntime.sleep(1)";
+    assert_eq!(s.python("[sandbox]\nmax_memory = '96MiB'", hidden).status, Status::OutOfMemory);
     let files = "head -c 200000000 /dev/zero > $TMPDIR/a";
     assert_ne!(s.sh("[sandbox]\nmax_memory = '32MiB'", files).exit_code, 0);
     s.sh("", files).ok();

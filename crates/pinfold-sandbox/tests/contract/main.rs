@@ -13,10 +13,8 @@ mod network;
 mod processes;
 mod subject;
 
-use std::os::unix::process::CommandExt;
-
 use pinfold_sandbox::Native;
-use pinfold_testkit::{NOBODY, Site, assert_has, is_root};
+use pinfold_testkit::{again_unprivileged, assert_has};
 
 macro_rules! executors {
     ($($name:ident: $executor:expr, under $folder:literal;)*) => {$(
@@ -110,15 +108,7 @@ executors! {
 
 #[test]
 fn the_contract_holds_for_an_unprivileged_user() {
-    // For anyone but root, the other tests have just shown it.
-    if is_root() {
-        let site = Site::default();
-        site.shell(&format!("install '{}' ../contract", std::env::current_exe().unwrap().display()));
-        let mut suite = site.command(site.path("../contract"));
-        suite.envs(std::env::vars().filter(|(name, _)| name.starts_with("PINFOLD_TEST_")));
-        let done = suite.arg("native").uid(NOBODY).gid(NOBODY).output().unwrap();
-        assert_has!(String::from_utf8_lossy(&done.stdout), "test result: ok.");
-    }
+    again_unprivileged("native");
 }
 
 #[test]

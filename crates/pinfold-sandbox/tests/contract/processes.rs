@@ -29,7 +29,10 @@ pub fn a_program_that_cannot_start_says_why(s: Subject) {
     };
     assert_eq!(start(WORKSPACE, &["no-such-program"]), "127 `no-such-program`: no such program");
     assert_eq!(start(WORKSPACE, &["./absent"]), "127 `./absent`: no such program");
-    assert_has!(start(WORKSPACE, &["./orphan"]), "127 `./orphan` needs an interpreter");
+    assert_has!(
+        start(WORKSPACE, &["./orphan"]),
+        "127 `./orphan` needs an interpreter that isn't there: `/no/such/shell`"
+    );
     assert_has!(start(WORKSPACE, &["./README.md"]), "126 `./README.md` can't start: Permission denied");
     assert_has!(
         start("default = 'allow'\ndeny = ['file:db']", &["db/schema/tool"]),

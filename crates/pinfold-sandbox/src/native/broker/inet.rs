@@ -142,7 +142,7 @@ impl Inet {
         let decision = self.sandbox.policy.allow_network.decide(Target::Endpoint(endpoint.clone()));
         if decision.verdict != Verdict::Allow {
             // A program that waits for its own server to come up isn't trying to get out.
-            if is_loopback && !host_listens_on(port) {
+            if is_loopback && !host_listens_on(address) {
                 return Ok(None);
             }
             self.sandbox.report.add(decision);
@@ -258,10 +258,11 @@ fn errno(error: DialError) -> Errno {
     }
 }
 
-fn host_listens_on(port: u16) -> bool {
+fn host_listens_on(address: SocketAddr) -> bool {
     const LISTENING: &str = "0A";
-    let suffix = format!(":{port:04X}");
-    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::File::open).any(|table| {
+    let suffix = format!(":{:04X}", address.port());
+    let v4 = address.ip().to_canonical().is_ipv4().then_some("/proc/net/tcp");
+    v4.into_iter().chain(["/proc/net/tcp6"]).flat_map(fs::File::open).any(|table| {
         let lines = BufReader::new(table).lines().map_while(io::Result::ok).skip(1);
         // The kernel lists these first.
         let mut listening = lines.take_while(|line| line.split_whitespace().nth(3) == Some(LISTENING));

@@ -93,11 +93,17 @@ impl Cgroups {
         if Path::new(ROOT).join("cgroup.controllers").exists() {
             // A cgroup that holds processes can't have controlled children, so the new one is usually a sibling.
             let own = folder_of("self", None).unwrap_or_default();
-            let mut parents = own.ancestors().take(2).filter(|parent| parent.starts_with(ROOT));
-            if !parents.any(|parent| joined.add(&parent.join(&name), process, wanted, true))
-                && let Some(scope) = systemd::scope(process, &name)
-            {
-                joined.add_in_scope(&scope, process, wanted);
+            let parents = || own.ancestors().take(2).filter(|parent| parent.starts_with(ROOT));
+            let offers_all = |parent: &&Path| {
+                let offered = fs::read_to_string(parent.join("cgroup.subtree_control")).unwrap_or_default();
+                wanted.controllers().all(|controller| offered.split_whitespace().any(|name| name == controller.name()))
+            };
+            if parents().filter(offers_all).any(|parent| joined.add(&parent.join(&name), process, wanted, true)) {
+                return joined;
+            }
+            match systemd::scope(process, &name) {
+                Some(scope) => joined.add_in_scope(&scope, process, wanted),
+                None => drop(parents().any(|parent| joined.add(&parent.join(&name), process, wanted, true))),
             }
         } else {
             for controller in wanted.controllers() {

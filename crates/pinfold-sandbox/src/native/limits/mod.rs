@@ -123,9 +123,11 @@ impl Limits {
         means.extend(self.max_file_size.map(|_| ("max_file_size", "rlimit")));
         for controller in self.wanted.controllers() {
             let (key, instead, caveat) = match controller {
-                Controller::Memory => {
-                    ("max_memory", "rlimit and watcher", "is checked every 10 ms, so it can be passed briefly")
-                }
+                Controller::Memory => (
+                    "max_memory",
+                    "rlimit and watcher",
+                    "is checked every 10 ms, and misses what the kernel holds for the run",
+                ),
                 Controller::Cpu => ("max_cpus", "affinity", "is rounded up to whole CPUs"),
                 Controller::Pids => {
                     ("max_processes", "rlimit and watcher", "is an rlimit, and for root a check every 10 ms")

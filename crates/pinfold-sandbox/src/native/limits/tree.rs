@@ -1,7 +1,9 @@
 //! Measures a sandbox's processes through its own `/proc`, where no cgroup counts for it.
 
+use std::collections::HashMap;
 use std::fs;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use rustix::fs::fstatvfs;
@@ -24,7 +26,8 @@ pub(super) fn measure(sandbox: &Sandbox, limit: Option<u64>) -> Measure {
     let is_process = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
     let processes: Vec<PathBuf> = entries.filter(is_process).map(|entry| entry.path()).collect();
     // The private folders are memory too.
-    let files = fstatvfs(stage).map_or(0, |stage| (stage.f_blocks - stage.f_bfree) * stage.f_frsize);
+    let files = fstatvfs(stage).map_or(0, |stage| (stage.f_blocks - stage.f_bfree) * stage.f_frsize)
+        + limit.map_or(0, |_| memory_files(&processes));
     let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
 
     let statuses: Vec<String> = processes.iter().map(|process| read(process.join("status"))).collect();
@@ -40,6 +43,15 @@ pub(super) fn measure(sandbox: &Sandbox, limit: Option<u64>) -> Measure {
         memory = files + processes.iter().zip(&statuses).map(share).sum::<u64>();
     }
     Measure { memory, tasks }
+}
+
+/// The size of the `memfd`s that the processes have open, which belong to no one process.
+fn memory_files(processes: &[PathBuf]) -> u64 {
+    let open = processes.iter().flat_map(|process| fs::read_dir(process.join("fd")).into_iter().flatten().flatten());
+    let is_memory =
+        |fd: &PathBuf| fd.read_link().is_ok_and(|file| file.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"));
+    let files = open.map(|fd| fd.path()).filter(is_memory).flat_map(|fd| fd.metadata());
+    files.map(|file| (file.ino(), file.blocks() * 512)).collect::<HashMap<_, _>>().values().sum()
 }
 
 fn sum(text: &str, keys: &[&str]) -> u64 {

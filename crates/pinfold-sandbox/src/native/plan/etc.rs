@@ -26,7 +26,7 @@ impl Planner<'_> {
         } else {
             // Every other name must reach the sandbox's DNS, to be judged as a name.
             let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
-            self.stand_in("hosts", true, || format!("127.0.0.1 localhost {machine}\n::1 localhost\n"));
+            self.stand_in("hosts", true, || format!("127.0.0.1 localhost {machine}\n::1 localhost {machine}\n"));
             self.stand_in("resolv.conf", true, || "nameserver 127.0.0.1\n".to_owned());
         }
     }

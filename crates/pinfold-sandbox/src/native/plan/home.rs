@@ -95,7 +95,9 @@ impl Planner<'_> {
         let is_safe = |section: &str, key: &str| {
             GIT_SETTINGS.split_whitespace().any(|safe| safe.split_once('.') == Some((section, key)))
         };
-        let safe = entries.filter(|(section, key, _)| is_safe(section, key));
+        // An alias that runs a shell command could spell out a token.
+        let safe =
+            entries.filter(|(section, key, value)| is_safe(section, key) || section == "alias" && !value.contains('!'));
         safe.map(|(section, key, value)| format!("[{section}]\n\t{key} = {value}\n")).collect()
     }
 
