@@ -219,6 +219,13 @@ impl<'a> Cursor<'a> {
         self.could_change(self.index().prospect(&self.position, true))
     }
 
+    /// Whether a wildcard could let a new name be written beneath, where names in general may not be.
+    pub fn could_open_new_names(&self) -> bool {
+        let others = self.others();
+        let opens = |by: Prospect| (by.opens | by.reopens & others.forbidden).contains(Access::WRITE);
+        !others.access.contains(Access::WRITE) && self.index().wildcards(&self.position).any(opens)
+    }
+
     fn could_change(&self, by: Prospect) -> bool {
         let all = self.index().prospect(&self.position, true);
         let attainable = self.access | all.opens | all.reopens & self.forbidden;

@@ -37,7 +37,15 @@ impl Policy {
                 .or_else(|| too_broad(rule));
             warnings.extend(problem.map(|problem| Warning::at(place, format!("`{}` {problem}", rule.text))));
         }
-        for layer in &self.layers {
+        for (at, layer) in self.layers.iter().enumerate() {
+            let opens = |rule: &Rule| rule.layer == Some(at) && rule.verdict != Verdict::Deny;
+            if layer.default.is_none() && !self.rules.iter().any(opens) {
+                let fix = "to deny only what it names, add `default = \"allow\"`";
+                warnings.push(Warning::new(format!(
+                    "{} allows nothing, since `default` is `deny` if left out; {fix}",
+                    layer.name
+                )));
+            }
             let agents = || layer.agents.iter().flat_map(|agents| agents.value.values());
             for (name, role) in layer.roles.iter().filter(|(_, role)| !role.place.source.is_preset) {
                 if !agents().any(|agent| agent.groups.contains(&role.group)) {

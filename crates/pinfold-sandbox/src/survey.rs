@@ -53,6 +53,8 @@ pub(crate) struct Node {
     pub is_kept: bool,
     /// Whether it is a folder that couldn't be searched for denied names, and so counts as denied.
     pub is_opaque: bool,
+    /// Whether it is a folder in which a glob, and only a glob, may allow a new name to be written.
+    pub opens_by_glob: bool,
     /// Whether it is a link that a deny is spelled through.
     pub leads_to_a_deny: bool,
     pub children: Vec<Node>,
@@ -102,6 +104,7 @@ impl Survey<'_> {
             is_named: at.is_named(),
             is_kept,
             is_opaque: false,
+            opens_by_glob: kind == Kind::Folder && at.could_open_new_names(),
             leads_to_a_deny: kind == Kind::Link && at.leads_to_a_deny(),
             children: Vec::new(),
             path,

@@ -55,6 +55,7 @@ fn reword(message: &str, line: &str) -> String {
             format!("unknown value `{value}`; {}", suggest(value, quoted))
         }
         _ if line.contains(['“', '”', '‘', '’']) => format!("{message}; use straight quotes, not curly ones"),
+        _ if line.contains("```") => "this is Markdown's code fence; leave these lines out".to_owned(),
         _ if line.contains('\u{a0}') => format!("{message}; this line holds a no-break space"),
         _ if message.contains("escape") || message.contains("unicode") => {
             format!("{message}; in a path, separate folders with `/`")

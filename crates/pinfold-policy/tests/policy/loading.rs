@@ -5,6 +5,7 @@ use crate::{decide, expect, load};
 /// Each policy, the line at fault, and part of the cause.
 const MISTAKES: &[(&str, usize, &str)] = &[
     ("version = 1\ndney = []", 2, "unknown key `dney`; did you mean `deny`?"),
+    ("```toml\nversion = 1\n```", 1, "code fence"),
     ("version = 2", 1, "this pinfold reads `version = 1`"),
     ("default = 'alow'", 1, "did you mean `allow`?"),
     ("deny = 'network'", 1, "expected a list"),

@@ -23,6 +23,7 @@ fn a_rule_that_is_shadowed_or_can_never_match_is_reported() {
         ("allow = ['file:tables']", "this leads to db/schema"),
         ("deny = [{ on = 'exec', when = '1 > 2' }]", "its condition never holds"),
         ("deny = [{ on = 'file:db', except = ['.'] }]", "`except` takes out all of it"),
+        ("deny = ['network']", "pinfold.toml allows nothing"),
         ("deny = ['file:/db/schema']", "write `file:db/schema`"),
         ("deny = ['file.read:*.sql']", "so not db/schema/users.sql; for any depth, write `file.read:**/*.sql`"),
         ("deny = ['file:schema/']", "write `file:**/schema`"),

@@ -110,6 +110,9 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
     };
     let real = |path: &Path| ResolvedPath::resolve(Path::new("/"), path).unwrap().as_path().to_owned();
     let spellings = |path: &Path| [path.to_owned(), real(path)];
+    let is_behind_a_closed_folder = |path: &Path| {
+        path.ancestors().any(|link| link.is_symlink() && !can(Capability::FileRead, link.parent().unwrap()))
+    };
     let verdicts: Vec<(bool, bool)> =
         attempts.iter().map(|(how, path)| (can(*how, path), can(*how, &real(path)))).collect();
 
@@ -138,7 +141,8 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
             // The kernel guards files. It can't always refuse one spelling of a file that is open under another.
             (true, _) if can_as_it_leads => &tally.permitted,
             (false, false) => &tally.blocked,
-            (false, true) if is_listed => &tally.narrowed,
+            // Nor does it always follow a link that lies in a closed folder.
+            (false, true) if is_listed || is_behind_a_closed_folder(path) => &tally.narrowed,
             (worked, _) => {
                 return Err(TestCaseError::fail(format!("{capability} {path:?}: worked is {worked}; {narrowed:?}")));
             }

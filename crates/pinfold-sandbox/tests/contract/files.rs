@@ -215,6 +215,13 @@ pub fn a_denied_name_is_not_created(s: Subject) {
     }
 }
 
+pub fn an_exception_to_an_allow_is_not_created(s: Subject) {
+    let policy = "allow = [{ on = 'file:*', except = ['later'] }]";
+    assert_has!(s.sh(policy, "echo x > later").failed(), "Permission denied");
+    s.sh(policy, "echo x > sooner").ok();
+    s.sh(WORKSPACE, "echo x > later").ok();
+}
+
 pub fn an_allowed_path_can_be_created(s: Subject) {
     let policy = r#"allow = ["file.read:.", "file.write:build/out", "file.write:report.txt"]"#;
     assert_eq!(

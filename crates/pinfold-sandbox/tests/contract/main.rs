@@ -36,6 +36,7 @@ macro_rules! executors {
                 files::what_cannot_be_read_can_still_be_written
                 files::writing_does_not_include_deleting
                 files::a_denied_name_is_not_created
+                files::an_exception_to_an_allow_is_not_created
                 files::an_allowed_path_can_be_created
                 files::no_placeholder_appears_in_the_workspace
                 files::an_empty_list_allows_nothing

@@ -133,7 +133,9 @@ impl Broker {
         let Some((path, false)) = self.locate(notice, name) else { return Ok(Reply::Continue) };
         let at = files.at(&path);
         let is_on_the_way = names.brokered.awaited.iter().any(|awaited| awaited.starts_with(&path));
-        if at.forbidden.contains(Access::WRITE) && !is_on_the_way {
+        // Where no folder above may be written, the kernel refuses by itself.
+        let is_open_above = || files.along(&path).any(|folder| folder.others().access.contains(Access::WRITE));
+        if !at.access.contains(Access::WRITE) && !is_on_the_way && is_open_above() {
             return Err(self.refuse_name(Capability::FileWrite, path));
         }
         if !at.access.contains(Access::DELETE) && names.created.len() < MAX_CREATED {

@@ -150,7 +150,7 @@ fn can_be_private(tmp: &Node) -> bool {
     let needs_landlock = |node: &Node| {
         let changes = node.inside & Access::CHANGE;
         let writes = !changes.is_empty() || node.children.iter().any(Node::is_awaited);
-        writes && !node.inside.contains(Access::READ) || changes == Access::DELETE
+        writes && !(node.access & node.inside).contains(Access::READ) || changes == Access::DELETE
     };
     let is_ruled = !(tmp.access | tmp.inside | tmp.singled_out).is_empty();
     tmp.kind == Kind::Folder && !is_ruled && !tmp.any(&needs_landlock)

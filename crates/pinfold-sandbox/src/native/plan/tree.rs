@@ -20,6 +20,7 @@ use crate::survey::{Kind, Node};
 const WRITE_ONLY: &str = "what can't be read inside a readable folder can be written, but not renamed or deleted";
 const DELETE_ONLY: &str = "what is mounted read-only, to keep it from being written, can't be deleted either";
 const LINK: &str = "a link that can't be read can't be written through either";
+const BY_GLOB: &str = "a new name that only a glob allows can't be made in a folder that is closed to writing";
 const OPAQUE: &str = "a folder that can't be searched for denied names is closed";
 const NO_PARENT: &str =
     "a new entry can't be opened in full in a folder that is closed to reading; create it before the run";
@@ -75,6 +76,7 @@ impl<'a> Planner<'a> {
                 }
             }
         };
+        self.narrow(node, closes && node.opens_by_glob, BY_GLOB);
         if closes && node.kind == Kind::Folder && can_move(above) {
             self.pins.push((&node.path, true));
         }
@@ -116,6 +118,8 @@ impl<'a> Planner<'a> {
     fn hide(&mut self, node: &'a Node, above: Above) -> bool {
         self.write_only(node);
         self.narrow(node, node.is_opaque, OPAQUE);
+        let takes_new = |node: &Node| node.kind != Kind::File && node.inside.contains(Access::READ | Access::WRITE);
+        self.narrow(node, takes_new(node) || !node.is_needed() && node.any(&takes_new), NO_PARENT);
         if node.kind == Kind::Folder && node.is_needed() {
             self.cover(node, above);
         } else if above.ground != Ground::Cover {
