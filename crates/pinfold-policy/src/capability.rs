@@ -6,22 +6,26 @@ use std::str::FromStr;
 use crate::text::suggest;
 
 macro_rules! capabilities {
-    ($($variant:ident = $name:literal,)*) => {
+    ($($action:ident = $spelled:literal,)* ; $($label:ident = $named:literal,)*) => {
         /// One kind of thing that a call can do.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[non_exhaustive]
         pub enum Capability {
-            $(#[doc = concat!("`", $name, "`")] $variant,)*
+            $(#[doc = concat!("`", $spelled, "`")] $action,)*
+            $(#[doc = concat!("`", $named, "`")] $label,)*
         }
 
         impl Capability {
-            /// Every capability.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+            /// Everything that a tool can do.
+            pub const ALL: &[Self] = &[$(Self::$action,)*];
+            /// Those, and the labels.
+            const KNOWN: &[Self] = &[$(Self::$action,)* $(Self::$label,)*];
 
             /// The name that rules use.
             pub fn name(self) -> &'static str {
                 match self {
-                    $(Self::$variant => $name,)*
+                    $(Self::$action => $spelled,)*
+                    $(Self::$label => $named,)*
                 }
             }
         }
@@ -49,7 +53,10 @@ capabilities! {
     ServiceDelete = "service.delete",
     Exec = "exec",
     Network = "network",
+    ;
     Tool = "tool",
+    PythonImport = "python.import",
+    PythonCall = "python.call",
 }
 
 /// Capabilities of one family share one kind of scope.
@@ -62,8 +69,16 @@ pub(crate) enum Family {
     Exec,
     Network,
     Tool,
+    Python,
     /// `system.*` and `service.*`, which take no scope.
     Unscoped,
+}
+
+impl Family {
+    /// Whether case matters in the names that it takes as scopes.
+    pub(crate) fn keeps_case(self) -> bool {
+        matches!(self, Self::Tool | Self::Python)
+    }
 }
 
 impl Capability {
@@ -78,12 +93,18 @@ impl Capability {
             Exec => Family::Exec,
             Network => Family::Network,
             Tool => Family::Tool,
+            PythonImport | PythonCall => Family::Python,
         }
     }
 
     /// Whether executors enforce this capability, rather than it being judged on the call alone.
-    pub(crate) fn is_enforced(self) -> bool {
+    pub fn is_enforced(self) -> bool {
         matches!(self.family(), Family::File | Family::Network)
+    }
+
+    /// Whether it only names something in a call, for a deny or an ask to catch. It needs no allow, and has no default.
+    pub(crate) fn is_label(self) -> bool {
+        matches!(self.family(), Family::Tool | Family::Python)
     }
 
     fn halves(self) -> (&'static str, &'static str) {
@@ -101,7 +122,7 @@ impl FromStr for Capability {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        if let Some(found) = Self::ALL.iter().find(|c| c.name() == name) {
+        if let Some(found) = Self::KNOWN.iter().find(|c| c.name() == name) {
             return Ok(*found);
         }
         let members: Vec<&str> = name.parse::<Capabilities>()?.iter().map(Self::name).collect();
@@ -135,7 +156,7 @@ impl Capabilities {
     }
 
     pub(crate) fn iter(self) -> impl Iterator<Item = Capability> {
-        Capability::ALL.iter().copied().filter(move |c| self.contains(*c))
+        Capability::KNOWN.iter().copied().filter(move |c| self.contains(*c))
     }
 
     /// The family that all of them belong to, if there is one.
@@ -153,18 +174,18 @@ impl FromStr for Capabilities {
         let named = |capability: &&Capability| {
             let (its_family, its_verb) = capability.halves();
             let sends = (family, verb, its_verb) == ("*", "write", "send");
-            (family == its_family || family == "*" && **capability != Capability::Tool)
+            (family == its_family || family == "*" && !capability.is_label())
                 && (verb == "*" || verb == its_verb && !verb.is_empty() || sends)
         };
-        let set = Capability::ALL.iter().filter(named).fold(Self(0), |set, c| set.and(*c));
+        let set = Capability::KNOWN.iter().filter(named).fold(Self(0), |set, c| set.and(*c));
         if set.0 != 0 {
             return Ok(set);
         }
         if matches!(text, "listen" | "unix") {
             return Err(format!("`{text}` is a scope of `network`; write `network:{text}:…`"));
         }
-        let families = ["file", "repo", "db", "message", "system", "service"];
-        let names = families.into_iter().chain(Capability::ALL.iter().map(|c| c.name()));
+        let families = ["file", "repo", "db", "message", "system", "service", "python"];
+        let names = families.into_iter().chain(Capability::KNOWN.iter().map(|c| c.name()));
         Err(format!("unknown capability `{text}`; {}", suggest(text, names)))
     }
 }

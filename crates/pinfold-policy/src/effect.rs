@@ -1,16 +1,15 @@
 //! One thing that a call would do.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::capability::{Capability, Family};
+use crate::command::Command;
 use crate::endpoint::{Endpoint, parse_port};
 use crate::machine::Machine;
 use crate::path::{ResolvedPath, shorten};
 
 /// A capability and what it is used on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Effect {
     /// What is done.
     pub capability: Capability,
@@ -19,12 +18,14 @@ pub struct Effect {
 }
 
 /// What an effect touches.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Not known from the call, or the capability takes no scope.
     Unseen,
     /// A file or folder.
     File(ResolvedPath),
+    /// An entry of a tree that the call works on. The call may or may not come to it.
+    Within(ResolvedPath),
     /// A host.
     Endpoint(Endpoint),
     /// A port published on the host's loopback.
@@ -35,8 +36,19 @@ pub enum Target {
     AbstractSocket(String),
     /// A program with its arguments.
     Command(Command),
-    /// A tool, table, repository or recipient.
+    /// A tool, table, repository, recipient, or a Python module or function.
     Name(String),
+}
+
+/// All that a call would do.
+#[derive(Clone, Debug, Default)]
+pub struct Conduct {
+    /// Each effect once, with where in the call it comes from if the effect doesn't tell.
+    pub effects: Vec<(Effect, Option<String>)>,
+    /// A program that it starts and that could do anything.
+    pub opaque: Option<String>,
+    /// Why a part of the call couldn't be read. This is told whatever the verdict.
+    pub unread: Option<String>,
 }
 
 /// Why text isn't an effect.
@@ -79,7 +91,7 @@ impl Effect {
                 let words = shlex::split(target).and_then(|words| Command::new(words, folder, machine));
                 Target::Command(words.ok_or_else(|| EffectError(format!("`{target}` isn't a command")))?)
             }
-            Family::Repo | Family::Db | Family::Message | Family::Tool => Target::Name(target.to_owned()),
+            Family::Repo | Family::Db | Family::Message | Family::Tool | Family::Python => Target::Name(target.to_owned()),
             Family::Unscoped => return Err(EffectError(format!("`{capability}` takes no scope"))),
         };
         Ok(Self { capability, target })
@@ -90,7 +102,7 @@ impl Effect {
         let capability = self.capability;
         match &self.target {
             Target::Unseen => capability.to_string(),
-            Target::File(path) => format!("{capability}:{}", shorten(path.as_path(), workspace).display()),
+            Target::File(path) | Target::Within(path) => format!("{capability}:{}", shorten(path.as_path(), workspace).display()),
             Target::Endpoint(endpoint) => format!("{capability}:{endpoint}"),
             Target::Listen(port) => format!("{capability}:listen:{port}"),
             Target::Socket(path) => format!("{capability}:unix:{}", shorten(path.as_path(), workspace).display()),
@@ -117,67 +129,4 @@ fn network_target(text: &str, folder: &Path, machine: &Machine) -> Result<Target
     } else {
         text.parse().map(Target::Endpoint).map_err(EffectError)
     }
-}
-
-/// A program and its arguments.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Command {
-    program: String,
-    arguments: Vec<String>,
-    /// The file that the program's word names, in its real folder.
-    file: Option<PathBuf>,
-    on_path: bool,
-}
-
-impl Command {
-    /// Looks the first of `words` up as a shell in `folder` would. `None` if there are no words.
-    pub fn new(words: Vec<String>, folder: &Path, machine: &Machine) -> Option<Self> {
-        let mut words = words.into_iter();
-        let program = words.next().filter(|program| !program.is_empty())?;
-        let found = machine.find_program(OsStr::new(base_name(&program))).and_then(|path| in_real_folder(&path));
-        let named = program.contains('/');
-        let file = if named { in_real_folder(&folder.join(&program)) } else { found.clone() };
-        let on_path = !named || file.is_some() && file == found;
-        Some(Self { program, arguments: words.collect(), file, on_path })
-    }
-
-    /// The words, quoted as a shell would need them.
-    pub fn line(&self) -> String {
-        let plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
-        let quote = |word: &String| match !word.is_empty() && word.chars().all(plain) {
-            true => word.clone(),
-            false => format!("'{}'", word.replace('\'', r"'\''")),
-        };
-        std::iter::once(&self.program).chain(&self.arguments).map(quote).collect::<Vec<_>>().join(" ")
-    }
-
-    pub(crate) fn program(&self) -> &str {
-        &self.program
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        base_name(&self.program)
-    }
-
-    pub(crate) fn arguments(&self) -> &[String] {
-        &self.arguments
-    }
-
-    pub(crate) fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
-    }
-
-    /// Whether this is the program that its base name finds on pinfold's `PATH`.
-    pub(crate) fn is_on_path(&self) -> bool {
-        self.on_path
-    }
-}
-
-pub(crate) fn base_name(program: &str) -> &str {
-    program.rsplit('/').next().unwrap_or(program)
-}
-
-/// Resolves the folder but not the file, since a program such as busybox acts on the name that it is given.
-pub(crate) fn in_real_folder(path: &Path) -> Option<PathBuf> {
-    Some(fs::canonicalize(path.parent()?).ok()?.join(path.file_name()?))
 }

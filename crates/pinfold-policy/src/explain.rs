@@ -1,7 +1,7 @@
 //! Words for a verdict: the effect, the rule with its file and line, and what would be allowed.
 
 use crate::decision::{Decision, RuleRef, Verdict};
-use crate::effect::{Effect, Target};
+use crate::effect::{Conduct, Effect, Target};
 use crate::judge::{Finding, Ground, Judge};
 use crate::layer::Layer;
 use crate::path::shorten;
@@ -14,13 +14,22 @@ const MAX_LISTED: usize = 5;
 const MAX_QUOTED: usize = 300;
 
 impl Judge<'_> {
-    pub(crate) fn explain(&self, finding: &Finding<'_>, effect: Option<&Effect>, effects: &[Effect]) -> Decision {
-        let (reason, rule) = self.reason(finding, effect);
-        let effects = effects.iter().map(|effect| effect.describe(&self.policy.workspace)).collect();
+    pub(crate) fn explain(
+        &self,
+        finding: &Finding<'_>,
+        cause: Option<&(Effect, Option<String>)>,
+        conduct: &Conduct,
+    ) -> Decision {
+        let (mut reason, rule) = self.reason(finding, cause.map(|(effect, _)| effect), conduct);
+        let origin = cause.and_then(|(_, origin)| origin.as_ref()).filter(|_| finding.verdict != Verdict::Allow);
+        for note in origin.filter(|origin| conduct.unread.as_ref() != Some(origin)).into_iter().chain(&conduct.unread) {
+            reason += &format!(". {note}");
+        }
+        let effects = conduct.effects.iter().map(|(effect, _)| effect.describe(&self.policy.workspace)).collect();
         Decision { verdict: finding.verdict, reason: printable(&reason).into_owned(), effects, rule }
     }
 
-    fn reason(&self, finding: &Finding<'_>, effect: Option<&Effect>) -> (String, Option<RuleRef>) {
+    fn reason(&self, finding: &Finding<'_>, effect: Option<&Effect>, conduct: &Conduct) -> (String, Option<RuleRef>) {
         let subject = effect.map_or_else(|| "this call".to_owned(), |effect| self.subject(effect));
         let outcome = match finding.verdict {
             Verdict::Allow => "is allowed",
@@ -53,6 +62,14 @@ impl Judge<'_> {
                     format!("{subject} {outcome}: the call doesn't show its target, and {against} might forbid it");
                 (reason, rule.and_then(Rule::cite))
             }
+            Ground::Within(rule) => {
+                let against = rule.map_or_else(|| "the default".to_owned(), name);
+                let reason = format!(
+                    "this call {outcome}: it works through a folder and would come to {subject}, which {against} \
+                     forbids; name a narrower folder, or leave that path out"
+                );
+                (reason, rule.and_then(Rule::cite))
+            }
             Ground::Sandbox => (format!("{subject} {outcome}: the sandbox holds it to the rules"), None),
             Ground::UnlistedAgent(place) => cited(place.cite("[agents]"), &|table| {
                 let agent = self.caller.agent;
@@ -73,8 +90,9 @@ impl Judge<'_> {
             Ground::Unconfined(layer) => {
                 let setting = layer.unconfined.as_ref().map(|u| u.place.cite(format!("unconfined = \"{}\"", u.value)));
                 let by = setting.as_ref().map(|setting| format!(" by {setting}")).unwrap_or_default();
+                let program = conduct.opaque.as_deref().unwrap_or("a program");
                 let reason = format!(
-                    "this call {outcome}{by}: it starts a program that could do anything, outside a sandbox; \
+                    "this call {outcome}{by}: it starts {program}, which could do anything, outside a sandbox; \
                      `pinfold run -- COMMAND` puts it in one"
                 );
                 (reason, setting)
@@ -89,7 +107,7 @@ impl Judge<'_> {
             subject.replace_range(cut.., "…");
         }
         match &effect.target {
-            Target::File(path) if path.spelled() != path.as_path() => {
+            Target::File(path) | Target::Within(path) if path.spelled() != path.as_path() => {
                 format!("{subject} (reached as {})", shorten(path.spelled(), &self.policy.workspace).display())
             }
             _ => subject,

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crate::capability::{Capabilities, Capability};
 use crate::decision::{RuleRef, Verdict};
 use crate::index::{Matches, Position, Prospect};
-use crate::judge::Judge;
+use crate::judge::{Caller, Judge};
+use crate::policy::Policy;
 use crate::rule::{Rule, Standing};
 use crate::safety::Standpoint;
 use crate::scope::{Scope, Segment};
@@ -32,6 +33,12 @@ const EACH: [(Access, Capability); 3] = [
     (Access::WRITE, Capability::FileWrite),
     (Access::DELETE, Capability::FileDelete),
 ];
+
+impl From<Capability> for Access {
+    fn from(capability: Capability) -> Self {
+        Self::of(Capabilities::of(capability))
+    }
+}
 
 impl Access {
     pub(crate) fn of(capabilities: Capabilities) -> Self {
@@ -59,6 +66,11 @@ pub struct Cursor<'a> {
 }
 
 impl FileAccess {
+    /// The file rules as a decision for `caller` sees them.
+    pub fn of(policy: &Arc<Policy>, caller: Caller<'_>) -> Self {
+        Self::new(Standpoint::new(policy, caller, policy.judge(caller).groups))
+    }
+
     pub(crate) fn new(standpoint: Arc<Standpoint>) -> Self {
         let judge = standpoint.judge();
         let on_files = |rule: &Rule| !Access::of(rule.capabilities).is_empty() && judge.holds(rule, None);

@@ -4,8 +4,9 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use crate::capability::Capability;
+use crate::command::Command;
 use crate::decision::{Decision, Verdict};
-use crate::effect::{Command, Effect, Target};
+use crate::effect::{Conduct, Effect, Target};
 use crate::index::Matches;
 use crate::layer::{Layer, Written};
 use crate::policy::Policy;
@@ -45,6 +46,19 @@ pub struct Judge<'a> {
     pub(crate) groups: SmallVec<[Group; 8]>,
 }
 
+/// What speaks against an effect, from the slightest to the weightiest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Objection {
+    /// No rule allows it.
+    Default,
+    /// A deny or an ask on the whole capability.
+    Blanket,
+    /// A deny or an ask whose scope holds it.
+    Named,
+    /// It would touch what pinfold itself depends on.
+    Seal,
+}
+
 /// A verdict and what it rests on.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding<'a> {
@@ -60,6 +74,8 @@ pub(crate) enum Ground<'a> {
     UnnamedSocket,
     /// The target is unseen, and this rule or the layer's default might cover it.
     Doubt(Option<&'a Rule>),
+    /// It is an entry of a tree, and this rule or the default forbids it.
+    Within(Option<&'a Rule>),
     /// The target is unseen, and the sandbox will hold it to the rules.
     Sandbox,
     UnlistedAgent(&'a Place),
@@ -72,14 +88,20 @@ pub(crate) enum Ground<'a> {
 }
 
 impl<'a> Finding<'a> {
-    const UNOPPOSED: Self = Self { verdict: Verdict::Allow, ground: Ground::Unopposed };
+    pub(crate) const UNOPPOSED: Self = Self { verdict: Verdict::Allow, ground: Ground::Unopposed };
 
     fn deny(ground: Ground<'a>) -> Self {
         Self { verdict: Verdict::Deny, ground }
     }
 
+    /// Of two findings that forbid alike, a rule teaches more than the default or a doubt does.
+    fn rank(&self) -> (Verdict, bool) {
+        let is_vague = matches!(self.ground, Ground::Default(_) | Ground::Doubt(_) | Ground::Unconfined(_));
+        (self.verdict, self.verdict != Verdict::Allow && !is_vague)
+    }
+
     /// The stricter of the two, or the first that has grounds.
-    fn or_stricter(self, other: Self) -> Self {
+    pub(crate) fn or_stricter(self, other: Self) -> Self {
         let groundless = other.verdict == self.verdict && matches!(self.ground, Ground::Unopposed);
         if other.verdict > self.verdict || groundless { other } else { self }
     }
@@ -128,18 +150,21 @@ pub(crate) fn setting<T>(layer: &Layer, caller: &Caller<'_>, key: impl Fn(&Setti
 impl<'a> Judge<'a> {
     /// Judges a call that has these effects. The strictest verdict wins.
     pub fn decide(&self, effects: &[Effect]) -> Decision {
-        self.decide_with(effects, Finding::UNOPPOSED)
+        self.decide_call(&Conduct { effects: effects.iter().map(|e| (e.clone(), None)).collect(), ..Conduct::default() })
     }
 
-    /// Judges a call that also starts a program about which nothing is known.
-    pub fn decide_opaque(&self, effects: &[Effect]) -> Decision {
-        let confining =
-            self.policy.layers.iter().enumerate().filter(|(at, _)| !self.caller.sandboxed && self.confines(*at));
-        let findings = confining.map(|(_, layer)| Finding {
-            verdict: layer.unconfined.as_ref().map_or(Verdict::Ask, |written| written.value),
-            ground: Ground::Unconfined(layer),
-        });
-        self.decide_with(effects, findings.fold(Finding::UNOPPOSED, Finding::or_stricter))
+    /// Judges all that a call would do. The strictest verdict wins.
+    pub fn decide_call(&self, conduct: &Conduct) -> Decision {
+        let named = |name: &str| (Effect { capability: Capability::Tool, target: Target::Name(name.into()) }, None);
+        let tool = self.caller.tool.map(named);
+        let found = tool.iter().chain(&conduct.effects).map(|noted| (self.find(&noted.0), Some(noted)));
+        let mut strictest = (self.admit(), None);
+        for (finding, effect) in found.chain(conduct.opaque.iter().map(|_| (self.opaque(), None))) {
+            if finding.rank() > strictest.0.rank() || matches!(strictest.0.ground, Ground::Unopposed) {
+                strictest = (finding, effect);
+            }
+        }
+        self.explain(&strictest.0, strictest.1, conduct)
     }
 
     /// The verdict on one effect, without the wording that [`decide`](Self::decide) adds.
@@ -147,18 +172,20 @@ impl<'a> Judge<'a> {
         self.admit().or_stricter(self.find(effect)).verdict
     }
 
-    fn decide_with(&self, effects: &[Effect], last: Finding<'a>) -> Decision {
-        let mut strictest = (self.admit(), None);
-        let tool =
-            self.caller.tool.map(|name| Effect { capability: Capability::Tool, target: Target::Name(name.into()) });
-        let own = tool.iter().map(|tool| (self.find(tool), Some(tool)));
-        let found = effects.iter().map(|effect| (self.find(effect), Some(effect)));
-        for (finding, effect) in own.chain(found).chain([(last, None)]) {
-            if finding.verdict > strictest.0.verdict || matches!(strictest.0.ground, Ground::Unopposed) {
-                strictest = (finding, effect);
+    /// The weightiest thing that speaks against one effect, if anything does.
+    pub fn objection_to(&self, effect: &Effect) -> Option<Objection> {
+        let weight = |(at, finding): (usize, Finding<'a>)| match finding.ground {
+            _ if finding.verdict == Verdict::Allow => None,
+            Ground::Rule(rule) if rule.standing == Standing::Sealed => Some(Objection::Seal),
+            Ground::Rule(rule) | Ground::Doubt(Some(rule)) => {
+                Some(if rule.scope == Scope::Everywhere { Objection::Blanket } else { Objection::Named })
             }
-        }
-        self.explain(&strictest.0, strictest.1, effects)
+            _ if effect.target == Target::Unseen && self.in_force(effect.capability, at).any(|rule| !rule.allows()) => {
+                Some(Objection::Blanket)
+            }
+            _ => Some(Objection::Default),
+        };
+        self.find_in_layers(effect).enumerate().filter_map(weight).max()
     }
 
     /// Judges the agent, and the tool's name and arguments.
@@ -194,21 +221,31 @@ impl<'a> Judge<'a> {
     }
 
     fn find(&self, effect: &Effect) -> Finding<'a> {
+        let finding = self.find_in_layers(effect).fold(Finding::UNOPPOSED, Finding::or_stricter);
+        if matches!(effect.target, Target::Within(_)) { self.within(finding) } else { finding }
+    }
+
+    fn find_in_layers(&self, effect: &Effect) -> impl Iterator<Item = Finding<'a>> {
         let mut matches = self.policy.index.matches(&self.policy.rules, effect);
         matches.retain(|id| self.rule(*id).is_some_and(|rule| self.holds(rule, Some(effect))));
-        let layers = self.policy.layers.iter().enumerate();
-        let findings = layers.map(|(at, layer)| match (self.weigh(&matches, at), &effect.target) {
-            (rule, Target::Unseen) => self.unseen(effect, rule, at, layer),
-            (Some(rule), _) => Finding { verdict: rule.verdict, ground: Ground::Rule(rule) },
-            (None, Target::Name(name)) if effect.capability == Capability::Tool => self
-                .unlisted_tool(layer, name)
-                .map_or(Finding::UNOPPOSED, |list| Finding::deny(Ground::UnlistedTool(list))),
-            (None, Target::Socket(_) | Target::AbstractSocket(_)) if layer.default() == Verdict::Allow => {
-                Finding::deny(Ground::UnnamedSocket)
+        self.policy.layers.iter().enumerate().map(move |(at, layer)| {
+            let finding = match (self.weigh(&matches, at), &effect.target) {
+                (rule, Target::Unseen) => self.unseen(effect, rule, at, layer),
+                (Some(rule), _) => Finding { verdict: rule.verdict, ground: Ground::Rule(rule) },
+                (None, Target::Name(name)) if effect.capability == Capability::Tool => self
+                    .unlisted_tool(layer, name)
+                    .map_or(Finding::UNOPPOSED, |list| Finding::deny(Ground::UnlistedTool(list))),
+                (None, _) if effect.capability.is_label() => Finding::UNOPPOSED,
+                (None, Target::Socket(_) | Target::AbstractSocket(_)) if layer.default() == Verdict::Allow => {
+                    Finding::deny(Ground::UnnamedSocket)
+                }
+                (None, _) => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
+            };
+            match &effect.target {
+                Target::Command(command) => self.unseen_words(command, at).into_iter().fold(finding, Finding::or_stricter),
+                _ => finding,
             }
-            (None, _) => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
-        });
-        findings.fold(Finding::UNOPPOSED, Finding::or_stricter)
+        })
     }
 
     pub(crate) fn rule(&self, id: RuleId) -> Option<&'a Rule> {
@@ -248,50 +285,5 @@ impl<'a> Judge<'a> {
         };
         // Of equals, the first in the policy is cited, and a built-in rule only where no other says as much.
         own().filter(stands).rev().max_by_key(|rule| rule.verdict)
-    }
-
-    /// An unseen target gets at least `ask` wherever a rule could forbid it, unless a sandbox holds it to that rule.
-    fn unseen(&self, effect: &Effect, settled: Option<&'a Rule>, at: usize, layer: &'a Layer) -> Finding<'a> {
-        let capability = effect.capability;
-        let rules = || self.in_force(capability, at);
-        let base = match settled {
-            Some(rule) => Finding { verdict: rule.verdict, ground: Ground::Rule(rule) },
-            None if capability == Capability::Tool => Finding::UNOPPOSED,
-            None => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
-        };
-        let exact = |rule: &Rule| rule.except.is_empty() && rule.when.as_ref().is_none_or(|when| !when.sees_effect);
-        let doubt = match settled {
-            // Something stricter, or a hole in the allow itself, might hold the target.
-            _ if base.verdict == Verdict::Allow => {
-                rules().find(|rule| !rule.allows()).or(settled.filter(|rule| !exact(rule)))
-            }
-            // A hole in the deny might hold it, unless another leaves none.
-            Some(rule) => {
-                let whole = |other: &Rule| other.scope == Scope::Everywhere && exact(other);
-                (!rules().any(|other| other.verdict == rule.verdict && whole(other))).then_some(rule)
-            }
-            // Something milder than the default might hold it.
-            None => rules().find(|rule| rule.layer.is_some() && rule.verdict < base.verdict),
-        };
-        match doubt {
-            None => base,
-            Some(_) if self.caller.sandboxed && capability.is_enforced() => {
-                Finding { verdict: Verdict::Allow, ground: Ground::Sandbox }
-            }
-            Some(rule) => {
-                let cited = (base.verdict == Verdict::Allow || settled.is_some()).then_some(rule);
-                Finding { verdict: Verdict::Ask, ground: Ground::Doubt(cited) }
-            }
-        }
-    }
-
-    /// Whether a layer forbids any file or network access.
-    fn confines(&self, at: usize) -> bool {
-        let open_by_default = self.policy.layers.get(at).is_some_and(|layer| layer.default() == Verdict::Allow);
-        Capability::ALL.iter().filter(|capability| capability.is_enforced()).any(|capability| {
-            let rules = || self.in_force(*capability, at).filter(|rule| rule.layer.is_some());
-            let open = open_by_default || rules().any(|rule| rule.scope == Scope::Everywhere && rule.except.is_empty());
-            !open || rules().any(|rule| !rule.allows())
-        })
     }
 }

@@ -10,7 +10,7 @@ const MAX_LINKS: usize = 40;
 const MAX_LENGTH: usize = 4096;
 
 /// An absolute path, both as it was spelled and as it leads after `..` and symlinks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ResolvedPath {
     spelled: PathBuf,
     real: PathBuf,
@@ -115,7 +115,7 @@ fn names(path: &Path) -> impl DoubleEndedIterator<Item = OsString> {
 }
 
 /// Removes `.` and `..` from an absolute path without looking at the disk.
-pub(crate) fn normalize(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut clean = PathBuf::from("/");
     for name in names(path) {
         if name == ".." {

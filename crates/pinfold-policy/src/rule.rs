@@ -87,6 +87,9 @@ impl Rule {
                 "`tool:` works under `ask` and `deny`; to list the only tools allowed, use `allow_tools`".into()
             );
         }
+        if verdict == Verdict::Allow && capabilities.iter().any(Capability::is_label) {
+            return Err("`python` rules work under `ask` and `deny`; to leave a name out of one, use `except`".into());
+        }
         let scope = scope.map(|scope| Scope::parse(scope, capabilities, verdict, anchors)).transpose()?;
         let rule = Self::new(verdict, capabilities, scope.unwrap_or(Scope::Everywhere), Standing::Own);
         Ok(Self { text: text.trim().to_owned(), ..rule })

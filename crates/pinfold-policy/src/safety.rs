@@ -44,13 +44,25 @@ pub(crate) struct Standpoint {
     agent: String,
     tool: Option<String>,
     arguments: Value,
+    sandboxed: bool,
     groups: SmallVec<[Group; 8]>,
 }
 
 impl Standpoint {
+    pub(crate) fn new(policy: &Arc<Policy>, caller: Caller<'_>, groups: SmallVec<[Group; 8]>) -> Arc<Self> {
+        Arc::new(Self {
+            policy: Arc::clone(policy),
+            agent: caller.agent.to_owned(),
+            tool: caller.tool.map(str::to_owned),
+            arguments: caller.arguments.clone(),
+            sandboxed: caller.sandboxed,
+            groups,
+        })
+    }
+
     pub(crate) fn judge(&self) -> Judge<'_> {
         let (agent, tool, arguments) = (&self.agent, self.tool.as_deref(), &self.arguments);
-        let caller = Caller { agent, tool, arguments, program: None, sandboxed: true };
+        let caller = Caller { agent, tool, arguments, program: None, sandboxed: self.sandboxed };
         Judge { policy: &self.policy, caller, groups: self.groups.clone() }
     }
 }
@@ -100,13 +112,7 @@ impl SafetyPolicy {
                 groups.push(group);
             }
         }
-        let standpoint = Arc::new(Standpoint {
-            policy: Arc::clone(policy),
-            agent: caller.agent.to_owned(),
-            tool: caller.tool.map(str::to_owned),
-            arguments: caller.arguments.clone(),
-            groups,
-        });
+        let standpoint = Standpoint::new(policy, caller, groups);
         Self {
             executor: policy.layers.iter().flat_map(|l| setting(l, &caller, |s| s.executor)).next().unwrap_or_default(),
             allow_network: NetworkAccess { standpoint: Arc::clone(&standpoint) },

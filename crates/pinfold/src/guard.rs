@@ -74,7 +74,7 @@ impl Guard {
         let (declarations, judge) = (self.policy.declarations(tool), self.policy.judge(caller));
         let mut decision =
             match analyze(&declarations, caller.arguments, Context { folder, machine: self.policy.machine() }) {
-                Ok(analysis) if analysis.is_opaque => judge.decide_opaque(&analysis.effects),
+                Ok(analysis) if analysis.is_opaque => judge.decide(&analysis.effects),
                 Ok(analysis) => judge.decide(&analysis.effects),
                 Err(error) => return Decision::refusal(&format!("this call can't be judged: {error}")),
             };

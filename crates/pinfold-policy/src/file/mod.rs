@@ -25,7 +25,7 @@ pub(crate) struct PolicyFile {
     /// The format's version.
     #[schemars(with = "Option<u32>", range(min = 1, max = 1))]
     pub version: Option<Spanned<u32>>,
-    /// Presets (`preset:secrets`, `preset:coding`, `preset:roles`) or files whose rules this policy adds to.
+    /// Presets (`preset:secrets`, `preset:coding`, `preset:roles`, `preset:strict-python`) or files whose rules this policy adds to.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub extends: Vec<Text>,

@@ -15,7 +15,7 @@ use crate::capability::{Capability, Family};
 use crate::effect::{Effect, Target};
 use crate::endpoint::{Endpoint, Host};
 use crate::rule::{Rule, RuleId};
-use crate::scope::{Hosts, NamePattern, Scope};
+use crate::scope::{Hosts, NamePattern, Scope, table};
 
 pub(crate) type Matches = SmallVec<[RuleId; 8]>;
 
@@ -65,11 +65,11 @@ impl Index {
                 Hosts::Any | Hosts::Loopback => &mut self.other_network,
             },
             Scope::Listen(_) | Scope::AbstractSocket(_) => &mut self.other_network,
-            Scope::Command(pattern) => {
-                self.commands.entry(&pattern.program).entry(pattern.words.first().unwrap_or(&NamePattern::new("*")))
-            }
+            Scope::Command(pattern) => self.commands.entry(&pattern.program).entry(&pattern.first_word()),
             Scope::Name(pattern) => {
-                self.names.entry(rule.capabilities.family().unwrap_or(Family::Unscoped)).or_default().entry(pattern)
+                let family = rule.capabilities.family().unwrap_or(Family::Unscoped);
+                let key = if family == Family::Db { &table::key(pattern) } else { pattern };
+                self.names.entry(family).or_default().entry(key)
             }
         };
         bucket.push(id);
@@ -87,7 +87,7 @@ impl Index {
     pub(crate) fn matches(&self, rules: &[Rule], effect: &Effect) -> Matches {
         let capability = effect.capability;
         let mut found = match &effect.target {
-            Target::File(path) | Target::Socket(path) => {
+            Target::File(path) | Target::Within(path) | Target::Socket(path) => {
                 let mut found = self.at(rules, capability, &self.paths.walk(path.as_path()));
                 // An exception is judged where the path really leads, so only named paths look at other spellings.
                 let by_name = |rule: &Rule| !rule.allows() && rule.scope != Scope::Everywhere;
@@ -147,16 +147,17 @@ impl Index {
             }
             Target::Listen(_) | Target::AbstractSocket(_) => add(&self.other_network),
             Target::Command(command) => {
-                let first = command.arguments().first().map_or("", String::as_str);
-                self.commands.find(command.name().as_ref(), |by_word| by_word.find(first.as_ref(), &mut add));
+                self.commands.find(command.name().as_ref(), |by_word| {
+                    command.first_words().for_each(|first| by_word.find(first.as_ref(), &mut add));
+                });
             }
             Target::Name(name) => {
-                let name = if family == Family::Tool { name.clone() } else { name.to_lowercase() };
+                let name = if family.keeps_case() { name.clone() } else { name.to_lowercase() };
                 if let Some(names) = self.names.get(&family) {
-                    names.find(name.as_ref(), add);
+                    names.find(if family == Family::Db { table::own_name(&name) } else { &name }.as_ref(), add);
                 }
             }
-            Target::Unseen | Target::File(_) | Target::Socket(_) => {}
+            Target::Unseen | Target::File(_) | Target::Within(_) | Target::Socket(_) => {}
         }
         found
     }

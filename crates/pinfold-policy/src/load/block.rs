@@ -145,7 +145,7 @@ fn declare(block: &Block, source: &Arc<Source>, settings: &mut Settings) -> Resu
         let mut declared = Vec::new();
         for name in names.get_ref() {
             declared.extend(parse_at(name, source, |name| match name.trim().parse::<Capabilities>()? {
-                set if set.contains(Capability::Tool) => Err("`tool` is for rules; it isn't a capability".to_owned()),
+                set if set.iter().any(Capability::is_label) => Err(format!("`{name}` is for rules; it isn't a capability")),
                 set => Ok(set.iter()),
             })?);
         }

@@ -28,13 +28,14 @@ const MAX_SIZE: u64 = 4 << 20;
 /// How deep `extends` may go.
 const MAX_DEPTH: usize = 16;
 
-const PRESETS: [(&str, &str); 3] = [
+const PRESETS: [(&str, &str); 4] = [
     ("preset:secrets", include_str!("../../presets/secrets.toml")),
     ("preset:coding", include_str!("../../presets/coding.toml")),
     ("preset:roles", include_str!("../../presets/roles.toml")),
+    ("preset:strict-python", include_str!("../../presets/strict-python.toml")),
 ];
 /// Presets that need features that this version lacks.
-const RESERVED_PRESETS: [&str; 2] = ["preset:limits", "preset:strict-python"];
+const RESERVED_PRESETS: [&str; 1] = ["preset:limits"];
 
 /// A file, or a preset by its full name.
 #[derive(Clone, PartialEq)]

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Anchors, NamePattern};
-use crate::effect::{Command, base_name, in_real_folder};
+use crate::command::{Command, Reading, base_name, in_real_folder, is_option};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CommandPattern {
@@ -39,10 +39,50 @@ impl CommandPattern {
             Some(file) => command.file().is_some_and(|found| found.parent() == file.parent()),
             None => command.is_on_path(),
         };
+        let mut readings = command.readings().iter();
         (genuine || !allows)
             && self.program.matches(command.name())
-            && self.words.len() <= command.arguments().len()
-            && self.words.iter().zip(command.arguments()).all(|(pattern, word)| pattern.matches(word))
+            && (self.leads(command.arguments().iter().map(Some))
+                || match allows {
+                    true => readings.next().is_some_and(|sure| self.leads(sure.iter().map(Option::as_ref))),
+                    false => readings.any(|words| self.catches(words, false)),
+                })
+    }
+
+    /// Whether a deny or an ask would match if the words that aren't known yet turned out so.
+    pub(crate) fn might_match(&self, command: &Command) -> bool {
+        self.program.matches(command.name()) && command.readings().iter().any(|words| self.catches(words, true))
+    }
+
+    fn leads<'a>(&self, mut words: impl Iterator<Item = Option<&'a String>>) -> bool {
+        self.words.iter().all(|pattern| words.next().flatten().is_some_and(|word| pattern.matches(word)))
+    }
+
+    /// A deny's options count wherever they stand and however they are bundled: `rm -rf` catches `rm a -f -r`.
+    fn catches(&self, words: &Reading, unknown_fits: bool) -> bool {
+        let options = || words.iter().flatten().filter(|word| is_option(word));
+        let has_option = |pattern: &NamePattern| {
+            let bundled = |letter| options().any(|word| !word.starts_with("--") && word.contains(letter));
+            let letters = pattern.as_str().get(1..).filter(|letters| letters.chars().all(char::is_alphabetic));
+            options().any(|word| pattern.matches(word) || word.split('=').next() == Some(pattern.as_str()))
+                || letters.is_some_and(|letters| letters.len() <= 3 && letters.chars().all(bundled))
+                || unknown_fits && words.contains(&None)
+        };
+        let (flags, leading): (Vec<_>, Vec<_>) = self.words.iter().partition(|word| is_option(word.as_str()));
+        let mut operands = words.iter().filter(|word| !word.as_deref().is_some_and(is_option));
+        for pattern in leading {
+            match operands.next() {
+                Some(Some(word)) if pattern.matches(word) => {}
+                Some(None) => return unknown_fits,
+                _ => return false,
+            }
+        }
+        flags.into_iter().all(has_option)
+    }
+
+    /// The word under which the rule is looked up, which an option can't be, since it may stand anywhere.
+    pub(crate) fn first_word(&self) -> NamePattern {
+        self.words.first().filter(|word| !is_option(word.as_str())).cloned().unwrap_or_else(|| NamePattern::new("*"))
     }
 
     pub(crate) fn covers(&self, other: &Self, allows: bool) -> bool {

@@ -4,6 +4,7 @@ mod command;
 mod host;
 mod name;
 mod path;
+pub(crate) mod table;
 
 use std::path::{Path, PathBuf};
 
@@ -59,7 +60,7 @@ impl Scope {
             }
             Some(Family::Network) => Self::network(text, anchors),
             Some(Family::Exec) => CommandPattern::parse(text, anchors).map(Self::Command),
-            Some(Family::Tool) => Ok(Self::Name(NamePattern::new(text))),
+            Some(Family::Tool | Family::Python) => Ok(Self::Name(NamePattern::new(text))),
             Some(Family::Repo) if text != "local" && !text.contains(['/', '*']) => {
                 Err(format!("a repository is `local` or `OWNER/NAME`, not `{text}`"))
             }
@@ -92,7 +93,10 @@ impl Scope {
             (Self::Listen(scope), Target::Listen(port)) => scope.is_none_or(|scope| scope == *port),
             (Self::AbstractSocket(pattern), Target::AbstractSocket(name)) => pattern.matches(name),
             (Self::Command(pattern), Target::Command(command)) => pattern.matches(command, allows),
-            (Self::Name(pattern), Target::Name(name)) if family == Family::Tool => pattern.matches(name),
+            (Self::Name(pattern), Target::Name(name)) if family.keeps_case() => pattern.matches(name),
+            (Self::Name(pattern), Target::Name(name)) if family == Family::Db => {
+                table::matches(pattern, &name.to_lowercase(), allows)
+            }
             (Self::Name(pattern), Target::Name(name)) => pattern.matches(&name.to_lowercase()),
             _ => false,
         }

@@ -106,7 +106,8 @@ fn an_unseen_target_asks_wherever_a_rule_could_forbid_it_unless_a_sandbox_holds_
 #[test]
 fn an_opaque_program_outside_a_sandbox_gets_the_unconfined_verdict() {
     let verdict = |text: &str, sandboxed| {
-        load(&Site::default(), text).judge(Caller { sandboxed, ..Caller::agent("a") }).decide_opaque(&[]).verdict
+        let conduct = pinfold_policy::Conduct { opaque: Some("make".to_owned()), ..Default::default() };
+        load(&Site::default(), text).judge(Caller { sandboxed, ..Caller::agent("a") }).decide_call(&conduct).verdict
     };
     assert_eq!(verdict("default = 'allow'\ndeny = ['network']", false), Verdict::Ask);
     assert_eq!(verdict("default = 'allow'\ndeny = ['network']\nunconfined = 'deny'", false), Verdict::Deny);
