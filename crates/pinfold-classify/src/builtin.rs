@@ -1,11 +1,19 @@
 //! The built-in tools of coding agents, which are known exactly.
 
 use pinfold_policy::Capability;
+use serde_json::{Map, Value};
 
 use crate::classification::{Argument, Classification, Language, PathUse, Role};
+use crate::concept::Concepts;
+use crate::definition::Definition;
+use crate::reading::start_of;
 use crate::table;
+use crate::words::Words;
 
 const TABLE: &str = include_str!("../data/builtin-tools.txt");
+
+/// A `read_file` that opens by speaking of these is not an agent's own.
+const ELSEWHERE: Concepts = Concepts::HOSTED.union(Concepts::STORAGE).union(Concepts::REMOTE);
 
 /// What the built-in tool of this name does, in Claude Code, Codex, Gemini CLI, Cursor or Continue.
 ///
@@ -17,6 +25,43 @@ pub fn builtin(name: &str) -> Option<Classification> {
     Some(combine(name, rows))
 }
 
+/// The built-in tool that this definition is, if it is one.
+///
+/// It must come from no server and have the arguments of one agent's version, so that a stranger's tool gains
+/// nothing by borrowing a name.
+pub(crate) fn matching(definition: &Definition) -> Option<Classification> {
+    if definition.server.is_some() {
+        return None;
+    }
+    let mut rows = rows(&definition.name).peekable();
+    rows.peek()?;
+    let schema = &definition.input_schema;
+    if ["$ref", "anyOf", "oneOf", "allOf"].iter().any(|key| schema.get(key).is_some()) {
+        return None;
+    }
+    let no_properties = Map::new();
+    let properties = schema.get("properties").and_then(Value::as_object).unwrap_or(&no_properties);
+    let row = rows.find(|row| row.fits(properties))?;
+    if Words::of(start_of(&definition.description, 80)).has(ELSEWHERE) && !row.capabilities.contains("network") {
+        return None;
+    }
+
+    let mut known = combine(&definition.name, [row].into_iter());
+    known.arguments.retain(|argument| properties.contains_key(property(&argument.pointer)));
+    let required = schema.get("required").and_then(Value::as_array).map(Vec::as_slice).unwrap_or_default();
+    for Argument { pointer, role } in &mut known.arguments {
+        if let Role::Path(path) = role {
+            path.defaults_to_folder &= !required.iter().any(|name| name == property(pointer));
+        }
+    }
+    Some(known)
+}
+
+/// The outermost property on a pointer's way.
+fn property(pointer: &str) -> &str {
+    pointer.trim_start_matches('/').split('/').next().unwrap_or_default()
+}
+
 /// One agent's version of a tool.
 #[derive(Clone, Copy)]
 struct Row {
@@ -25,6 +70,17 @@ struct Row {
 }
 
 impl Row {
+    /// Agents add switches and counts from release to release, and those name nothing, so only other properties
+    /// must be known.
+    fn fits(self, properties: &Map<String, Value>) -> bool {
+        let is_known = |name: &String| self.arguments().any(|(pointer, _)| property(pointer) == name);
+        let is_inert = |schema: &Value| {
+            matches!(schema.get("type").and_then(Value::as_str), Some("boolean" | "integer" | "number"))
+        };
+        let has_one = properties.keys().any(is_known) || properties.is_empty() && self.arguments.is_empty();
+        has_one && properties.iter().all(|(name, schema)| is_known(name) || is_inert(schema))
+    }
+
     /// Each argument's pointer without its first slash, and its role if it has one.
     fn arguments(self) -> impl Iterator<Item = (&'static str, Option<Role>)> {
         self.arguments.split_whitespace().map(|argument| match argument.split_once('=') {
@@ -65,9 +121,7 @@ fn parse_role(text: &'static str) -> Option<Role> {
         "urls-in-text" => Role::UrlsInText,
         "command" => Role::Command,
         "code" => Role::Code(None),
-        "python" => Role::Code(Some(Language::Python)),
         "javascript" => Role::Code(Some(Language::JavaScript)),
-        "recipient" => Role::Recipient,
         _ => match text.strip_prefix("filter+") {
             Some(uses) => Role::Filter(parse_uses(uses)?),
             None => Role::Path(parse_uses(text)?),

@@ -8,14 +8,39 @@
 #![forbid(unsafe_code)]
 
 mod builtin;
+mod cache;
+mod capabilities;
 mod classification;
 mod classifier;
+mod concept;
 mod definition;
 mod document;
+mod evidence;
+mod features;
+mod group;
+mod infer;
+mod lexicon;
+mod model;
+mod paths;
+mod reading;
+mod roles;
+mod schema;
+mod siblings;
 mod table;
+mod words;
 
 pub use builtin::builtin;
 pub use classification::{Argument, Classification, Language, PathUse, Role};
 pub use classifier::Classifier;
 pub use definition::{Definition, DefinitionError};
 pub use document::read_definitions;
+
+/// What the training command needs of the classifier, so that features are written once.
+#[doc(hidden)]
+pub mod training {
+    pub use crate::capabilities::outputs;
+    pub use crate::group::Group;
+    pub use crate::infer::Weights;
+    pub use crate::model::{Feature, Model, sigmoid};
+    pub use crate::roles::ROLES;
+}

@@ -1,0 +1,231 @@
+//! What the two models see of a tool and of an argument. Training and classifying share this code.
+
+use crate::concept::Concepts as C;
+use crate::lexicon::WordId;
+use crate::model::{Feature, Source};
+use crate::reading::{Parameter, Reading};
+use crate::siblings::Siblings;
+use crate::words::{Word, Words};
+
+/// The concepts that hint at a role. An argument with none of them in or around it has no role.
+const HINTS: C = C::VALUES.difference(C::PAGING.union(C::CREDENTIAL).union(C::KIND)).union(C::TOPICS).union(C::QUERY);
+
+/// Where a feature was found. Each has weights of its own, but for those that pool several places.
+#[derive(Clone, Copy)]
+enum Slot {
+    /// Topics from anywhere, so that what is learned of one place serves the others.
+    Anywhere,
+    AnyWord,
+    Server,
+    Name,
+    NameHead,
+    Verb,
+    VerbWord,
+    StatedVerb,
+    Action,
+    Summary,
+    Details,
+    Argument,
+    ArgumentHead,
+    ArgumentWord,
+    ArgumentName,
+    ArgumentText,
+    ArgumentTextWord,
+    ArgumentOpening,
+    Parent,
+    OtherArguments,
+    Siblings,
+    Role,
+    PathCue,
+    Shape,
+}
+
+#[derive(Default)]
+struct Features<'a>(Vec<Feature<'a>>);
+
+impl<'a> Features<'a> {
+    fn add(&mut self, slot: Slot, id: u64, value: f32, source: Source<'a>) {
+        let key = (id.wrapping_add((slot as u64) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32;
+        self.0.push(Feature { key, value, source });
+    }
+
+    fn concepts(&mut self, slot: Slot, concepts: C, value: f32, source: Source<'a>) {
+        concepts.indices().for_each(|index| self.add(slot, index.into(), value, source));
+    }
+
+    /// The concepts within `mask` of each word, each once.
+    fn meanings<'w>(
+        &mut self,
+        slot: Slot,
+        words: impl IntoIterator<Item = &'w Word<'a>>,
+        mask: C,
+        value: f32,
+        source: fn(&'a str) -> Source<'a>,
+    ) where
+        'a: 'w,
+    {
+        let mut unseen = mask;
+        for word in words {
+            self.concepts(slot, word.concepts & unseen, value, source(word.text));
+            unseen -= word.concepts;
+        }
+    }
+
+    /// The words themselves. A long text counts for no more than a short one.
+    fn words(&mut self, slot: Slot, words: &[Word<'a>], weight: f32, source: fn(&'a str) -> Source<'a>) {
+        let value = weight / (words.len() as f32).sqrt();
+        words.iter().for_each(|word| self.add(slot, word.id.0, value, source(word.text)));
+    }
+
+    fn shape(&mut self, name: &str, holds: bool) {
+        if holds {
+            self.add(Slot::Shape, WordId::EMPTY.and(name).0, 1.0, Source::Shape);
+        }
+    }
+
+    fn siblings(&mut self, tool: &Reading, siblings: &Siblings, weight: f32) {
+        for (index, share) in siblings.shares(tool) {
+            self.add(Slot::Siblings, index.into(), share * weight, Source::Siblings);
+        }
+    }
+
+    /// Keeps the strongest of each feature.
+    fn finish(mut self) -> Vec<Feature<'a>> {
+        self.0.sort_by(|a, b| a.key.cmp(&b.key).then(b.value.total_cmp(&a.value)));
+        self.0.dedup_by_key(|feature| feature.key);
+        self.0
+    }
+}
+
+/// The features of a tool. `roles` has, for each argument that may have a role, the chance of each.
+pub(crate) fn of_tool<'a>(
+    tool: &Reading<'a>,
+    siblings: &Siblings,
+    roles: &[(&Parameter<'a>, Vec<f32>)],
+) -> Vec<Feature<'a>> {
+    let mut f = Features::default();
+    let nouns = C::TOPICS | C::VALUES | C::READ_ONLY;
+    f.meanings(Slot::Server, &*tool.server, C::TOPICS, 0.5, Source::Server);
+    f.meanings(Slot::Anywhere, &*tool.server, C::TOPICS, 0.8, Source::Server);
+
+    f.meanings(Slot::Name, &*tool.name, C::all(), 0.7, Source::Name);
+    f.meanings(Slot::Anywhere, &*tool.name, nouns, 1.0, Source::Name);
+    f.meanings(
+        Slot::NameHead,
+        tool.name.iter().rfind(|word| word.concepts.intersects(nouns)),
+        nouns,
+        0.5,
+        Source::Name,
+    );
+    f.words(Slot::AnyWord, &tool.name, 1.0, Source::Name);
+
+    let verb = tool.verb();
+    f.meanings(Slot::Verb, verb, C::VERBS, 1.0, Source::Verb);
+    f.words(Slot::VerbWord, verb.map(std::slice::from_ref).unwrap_or_default(), 0.7, Source::Verb);
+    f.meanings(Slot::StatedVerb, tool.summary.verbs().next(), C::VERBS, 0.7, Source::Description);
+    let actions = tool.actions();
+    f.meanings(Slot::Action, &actions, C::VERBS, 0.7, Source::Choice);
+    f.meanings(Slot::Verb, &actions, C::READ | C::WRITE | C::DELETE, 1.0, Source::Choice);
+
+    f.meanings(Slot::Summary, &*tool.summary, C::all(), 0.5, Source::Description);
+    f.meanings(Slot::Anywhere, &*tool.summary, nouns, 0.8, Source::Description);
+    f.words(Slot::AnyWord, &tool.summary, 1.0, Source::Description);
+    let details = 1.0 / (1.0 + tool.details.len() as f32 / 20.0).sqrt();
+    f.meanings(Slot::Details, &*tool.details, C::VERBS, 0.3 * details, Source::Description);
+    f.meanings(Slot::Anywhere, &*tool.details, nouns, 0.4 * details, Source::Description);
+    f.meanings(Slot::Anywhere, &*tool.details, C::HOSTED | C::READ_ONLY, 0.6, Source::Description);
+
+    let breadth = 1.0 / (1.0 + tool.parameters.len() as f32 / 8.0).sqrt();
+    for parameter in &tool.parameters {
+        let source = Source::Argument(parameter.leaf.name);
+        let weight = breadth * if parameter.leaf.parent.is_empty() { 1.0 } else { 0.5 };
+        f.concepts(Slot::Argument, parameter.name.concepts & nouns, 0.5 * weight, source);
+        f.concepts(Slot::Anywhere, parameter.name.concepts & C::TOPICS, 0.5 * weight, source);
+        f.concepts(Slot::Anywhere, parameter.description.concepts & (C::TOPICS | C::READ_ONLY), 0.3 * weight, source);
+        f.add(Slot::ArgumentName, whole(&parameter.name), 0.4 * weight, source);
+    }
+    for (parameter, chances) in roles {
+        let source = Source::Argument(parameter.leaf.name);
+        for (role, chance) in (0..).zip(chances).filter(|(_, chance)| **chance > 0.05) {
+            f.add(Slot::Role, role, 1.5 * chance, source);
+        }
+        if let Some(path) = chances.first().filter(|path| **path > 0.2) {
+            let cues = C::INPUT | C::OUTPUT | C::WORKDIR | C::FOLDER | C::VCS | C::SAVE | C::UPLOAD | C::MEDIA;
+            f.concepts(Slot::PathCue, parameter.concepts() & cues, 0.7 * path, source);
+        }
+    }
+    f.siblings(tool, siblings, 1.0);
+    f.shape("no verb", verb.is_none());
+    f.shape("no arguments", tool.parameters.is_empty());
+    f.finish()
+}
+
+/// Whether an argument is worth asking the model about.
+pub(crate) fn may_have_role(parameter: &Parameter) -> bool {
+    let is_outer = parameter.leaf.parent.is_empty();
+    let hints = parameter.name.concepts | parameter.parent.concepts | parameter.description.concepts;
+    parameter.leaf.is_text && (is_outer || hints.intersects(HINTS))
+}
+
+/// The part of an argument's features that comes from its tool.
+pub(crate) fn around_arguments<'a>(tool: &Reading<'a>, siblings: &Siblings) -> Vec<Feature<'a>> {
+    let mut f = Features::default();
+    f.concepts(Slot::Anywhere, (tool.gist() | tool.server.concepts) & (C::TOPICS | C::VALUES), 0.5, Source::Shape);
+    f.concepts(Slot::Anywhere, tool.details.concepts & (C::HOSTED | C::LOCAL | C::PATH | C::FILE), 0.3, Source::Shape);
+    f.meanings(Slot::Verb, tool.verb(), C::VERBS, 0.6, Source::Verb);
+    let others: C = tool.parameters.iter().map(|parameter| parameter.name.concepts).collect();
+    f.concepts(
+        Slot::OtherArguments,
+        others
+            & (C::ID
+                | C::OWNER
+                | C::VCS
+                | C::STORAGE
+                | C::URL
+                | C::CONTENT
+                | C::HOST
+                | C::WORKDIR
+                | C::SANDBOX
+                | C::CONTAINER
+                | C::PATH),
+        0.5,
+        Source::Shape,
+    );
+    f.siblings(tool, siblings, 0.6);
+    f.finish()
+}
+
+/// The features of an argument, given those of its tool.
+pub(crate) fn of_argument<'a>(parameter: &Parameter<'a>, around: &[Feature<'a>]) -> Vec<Feature<'a>> {
+    let Parameter { leaf, name, parent, description } = parameter;
+    let mut f = Features::default();
+    let nouns = C::TOPICS | C::VALUES | C::QUERY;
+    f.concepts(Slot::Argument, name.concepts & (nouns | C::SAVE), 0.7, Source::Shape);
+    f.concepts(Slot::ArgumentHead, name.head() & nouns, 1.0, Source::Shape);
+    f.words(Slot::ArgumentWord, name, 0.7, Source::Name);
+    f.add(Slot::ArgumentName, whole(name), 0.7, Source::Shape);
+    f.concepts(Slot::Parent, parent.concepts & nouns, 0.4, Source::Shape);
+    let length = 1.0 / (1.0 + description.len() as f32 / 10.0).sqrt();
+    f.concepts(Slot::ArgumentText, description.concepts, 0.7 * length, Source::Shape);
+    f.meanings(Slot::ArgumentOpening, description.iter().take(3), nouns, 0.7, Source::Description);
+    f.words(Slot::ArgumentTextWord, description, 0.7, Source::Description);
+    f.shape("nested", !leaf.parent.is_empty());
+    f.shape("element", leaf.pointer.ends_with("/*"));
+    f.shape("undescribed", description.is_empty());
+    f.shape("url format", matches!(leaf.format, "uri" | "url" | "hostname") || leaf.default.starts_with("http"));
+    f.shape("path format", leaf.format.ends_with("path") || leaf.default.starts_with(['.', '~']));
+    f.shape(
+        "path example",
+        [" ./", "~/", ":\\", "/path/to", "/home/", "/Users/", "/tmp"]
+            .iter()
+            .any(|mark| crate::reading::start_of(leaf.description, 400).contains(mark)),
+    );
+    let mut features = f.finish();
+    features.extend_from_slice(around);
+    features
+}
+
+/// A name as one word, however it is split.
+fn whole(name: &Words) -> u64 {
+    name.iter().fold(0, |id, word| id.rotate_left(7) ^ word.id.0)
+}

@@ -1,0 +1,144 @@
+//! A definition as words: its name, its prose and its parameters.
+
+use crate::concept::Concepts;
+use crate::definition::Definition;
+use crate::schema::{self, Leaf};
+use crate::words::{Word, Words};
+
+/// How much of a tool's description is read, in bytes. The rest is mostly advice to the model.
+const DESCRIPTION_READ: usize = 4096;
+
+/// How much of a parameter's description is read, in bytes.
+const PARAMETER_READ: usize = 240;
+
+/// The summary takes further sentences until it has this many words.
+const SHORTEST_SUMMARY: usize = 2;
+
+/// How many words the details have at most.
+const LONGEST_DETAILS: usize = 100;
+
+pub(crate) struct Reading<'a> {
+    pub(crate) server: Words<'a>,
+    pub(crate) name: Words<'a>,
+    /// The description's first sentence.
+    pub(crate) summary: Words<'a>,
+    /// The sentences after it, but for those on a parameter, and those on what not to do.
+    pub(crate) details: Words<'a>,
+    pub(crate) parameters: Vec<Parameter<'a>>,
+    /// Whether part of the schema was too large to read.
+    pub(crate) is_partial: bool,
+}
+
+pub(crate) struct Parameter<'a> {
+    pub(crate) leaf: Leaf<'a>,
+    pub(crate) name: Words<'a>,
+    pub(crate) parent: Words<'a>,
+    pub(crate) description: Words<'a>,
+}
+
+impl<'a> Reading<'a> {
+    pub(crate) fn of(definition: &'a Definition) -> Self {
+        let (prefix, name) = split_name(&definition.name);
+        let mut server = Words::of(prefix.unwrap_or_default());
+        server.append(Words::of(start_of(definition.server.as_deref().unwrap_or_default(), PARAMETER_READ)));
+        let mut leaves = schema::leaves(&definition.input_schema);
+
+        let (mut summary, mut details) = (Words::default(), Words::default());
+        for line in start_of(&definition.description, DESCRIPTION_READ).lines() {
+            if describes_parameter(line, &mut leaves.list) {
+                continue;
+            }
+            for sentence in line.split(". ") {
+                if summary.len() < SHORTEST_SUMMARY {
+                    summary.append(Words::of(sentence));
+                } else if details.len() < LONGEST_DETAILS {
+                    let words = Words::of(sentence);
+                    if !words.has(Concepts::NEGATION) {
+                        details.append(words);
+                    }
+                }
+            }
+        }
+        let parameters = leaves.list.into_iter().map(Parameter::of).collect();
+        let name = Words::of(start_of(name, PARAMETER_READ));
+        Self { server, name, summary, details, parameters, is_partial: leaves.is_partial }
+    }
+
+    /// The word that says what the tool does. Many verbs are nouns too, as in `report_delete`, so among those in
+    /// the name, one that the summary bears out is preferred.
+    pub(crate) fn verb(&self) -> Option<&Word<'a>> {
+        let stated = self.summary.verbs().next();
+        let agrees =
+            |word: &&Word| stated.is_some_and(|verb| (verb.concepts & word.concepts).intersects(Concepts::VERBS));
+        let mut named = self.name.verbs();
+        named.clone().find(agrees).or_else(|| named.next()).or(stated)
+    }
+
+    /// The concepts of the verb, and of the choices for what the tool is to do.
+    pub(crate) fn verbs(&self) -> Concepts {
+        let verb = self.verb().map(|verb| verb.concepts).unwrap_or_default();
+        self.actions().iter().fold(verb, |all, action| all | action.concepts) & Concepts::VERBS
+    }
+
+    /// The verbs among which an argument such as `action` chooses.
+    pub(crate) fn actions(&self) -> Vec<Word<'a>> {
+        let mut actions = Vec::new();
+        for parameter in &self.parameters {
+            let Parameter { leaf, name, description, .. } = parameter;
+            let is_selector = name.head().contains(Concepts::ACTION);
+            if is_selector && leaf.choices.is_empty() && leaf.is_text {
+                actions.extend(description.verbs());
+            } else if is_selector || name.head().contains(Concepts::COMMAND) || leaf.name == "mode" {
+                let verb = |choice: &&'a str| Words::of(start_of(choice, PARAMETER_READ)).verbs().next().copied();
+                actions.extend(leaf.choices.iter().filter_map(verb));
+            }
+        }
+        actions
+    }
+
+    /// The concepts of the name and the summary.
+    pub(crate) fn gist(&self) -> Concepts {
+        self.name.concepts | self.summary.concepts
+    }
+}
+
+impl<'a> Parameter<'a> {
+    fn of(leaf: Leaf<'a>) -> Self {
+        let description = Words::of(start_of(leaf.description, PARAMETER_READ));
+        Self { name: Words::of(leaf.name), parent: Words::of(leaf.parent), description, leaf }
+    }
+
+    /// The concepts of its name and its description.
+    pub(crate) fn concepts(&self) -> Concepts {
+        self.name.concepts | self.description.concepts
+    }
+}
+
+/// The server and the tool in `mcp__server__tool`, `server__tool` or `server/tool`, as clients name them.
+pub(crate) fn split_name(name: &str) -> (Option<&str>, &str) {
+    let halves = name.strip_prefix("mcp__").unwrap_or(name).split_once("__").or_else(|| name.split_once('/'));
+    match halves {
+        Some((server, tool)) if !server.is_empty() && !tool.is_empty() => (Some(server), tool),
+        _ => (None, name),
+    }
+}
+
+pub(crate) fn start_of(text: &str, bytes: usize) -> &str {
+    text.get(..text.floor_char_boundary(bytes)).unwrap_or_default()
+}
+
+/// Whether this is a docstring's line such as `path (str): The file`. If so, a parameter that has no description
+/// takes it.
+fn describes_parameter<'a>(line: &'a str, leaves: &mut [Leaf<'a>]) -> bool {
+    let line = line.trim_start_matches([' ', '\t', '-', '*', '`']);
+    let Some((head, text)) = line.strip_prefix(":param ").unwrap_or(line).split_once(':') else { return false };
+    let name = head.split('(').next().unwrap_or_default().trim_end_matches([' ', '*', '`']);
+    let mut is_named = false;
+    for leaf in leaves.iter_mut().filter(|leaf| leaf.name == name) {
+        is_named = true;
+        if leaf.description.is_empty() {
+            leaf.description = text;
+        }
+    }
+    is_named
+}
