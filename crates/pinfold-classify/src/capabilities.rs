@@ -1,25 +1,22 @@
-//! From the model's chances to the capabilities, the doubts and the confidence.
+//! From the model's logits to the capabilities, the doubts and the confidence.
 
 use pinfold_policy::Capability::{self, *};
 use serde_json::Value;
 
 use crate::concept::Concepts;
+use crate::knob;
+use crate::model::sigmoid;
+use crate::outputs::{Outputs, family, outputs};
 use crate::reading::Reading;
 
-/// The model also says whether a tool has any capability of each of these families.
-const FAMILIES: [&str; 6] = ["file", "repo", "db", "message", "system", "service"];
-
-/// The chance from which a capability is given.
+/// The chance from which a family is given, and an action within it.
 const LIKELY: f32 = 0.45;
 
-/// The same for those that a sandbox enforces, and for `exec`, where a miss costs more.
-const LIKELY_IF_GRAVE: f32 = 0.35;
-
-/// The same for one that an annotation speaks for.
+/// The same for a family that an annotation speaks for.
 const LIKELY_IF_HINTED: f32 = 0.2;
 
-/// The chance from which a capability that is not given is doubted.
-const POSSIBLE: f32 = 0.25;
+/// How far under its bar a capability is still doubted.
+const MARGIN: f32 = 0.1;
 
 /// What is feared of a tool that can't be read.
 const FEARED: [Capability; 5] = [FileRead, FileWrite, FileDelete, Exec, Network];
@@ -27,79 +24,144 @@ const FEARED: [Capability; 5] = [FileRead, FileWrite, FileDelete, Exec, Network]
 /// The most confidence in a tool that can't be read.
 const GUESS: f32 = 0.1;
 
-pub(crate) struct Choice {
-    pub(crate) capabilities: Vec<Capability>,
-    /// Those of the capabilities that rest on an annotation.
-    pub(crate) hinted: Vec<Capability>,
-    pub(crate) doubts: Vec<Capability>,
-    pub(crate) confidence: f32,
-    pub(crate) remark: Option<&'static str>,
+/// The most confidence in any tool but a built-in one.
+const SURE: f32 = 0.99;
+
+/// The model's view of one capability, and whether it is given.
+pub(crate) struct Finding {
+    pub(crate) outputs: Outputs,
+    family_chance: f32,
+    /// Its chance if the tool touches its family.
+    action_chance: f32,
+    pub(crate) basis: Option<Basis>,
 }
 
-/// The capabilities that the model judges, in the order of its outputs.
-fn judged() -> impl Iterator<Item = Capability> + Clone {
-    Capability::ALL.iter().copied().filter(|capability| *capability != Tool)
+/// Why a capability is given.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Basis {
+    Model,
+    Annotation,
+    /// An argument's role implies it.
+    Argument,
 }
 
-/// The names of the model's outputs: the capabilities, then their families.
-pub fn outputs() -> Vec<&'static str> {
-    judged().map(Capability::name).chain(FAMILIES).collect()
+impl Finding {
+    fn chance(&self) -> f32 {
+        self.family_chance * self.action_chance
+    }
+
+    fn is(&self, capability: Capability) -> bool {
+        self.outputs.capability == capability
+    }
 }
 
-pub(crate) fn family(capability: Capability) -> &'static str {
-    capability.name().split('.').next().unwrap_or_default()
-}
+/// A finding for each capability, in the order of [`Capability::ALL`].
+pub(crate) struct Findings(Vec<Finding>);
 
-pub(crate) fn choose(tool: &Reading, chances: &[f32], annotations: &Value) -> Choice {
-    let scored: Vec<(Capability, f32)> = judged().zip(chances.iter().copied()).collect();
-    let mut capabilities = those(&scored, |capability, chance| chance >= threshold(family(capability)));
-    // The model may be sure that files are touched, yet split on how.
-    for (name, chance) in FAMILIES.into_iter().zip(chances.iter().skip(scored.len())) {
-        if *chance >= threshold(name).max(0.5) && !capabilities.iter().any(|capability| family(*capability) == name) {
-            capabilities.extend(likeliest(&scored, |capability, _| family(capability) == name));
+impl Findings {
+    pub(crate) fn of(logits: &[f32]) -> Self {
+        let logit = |output: usize| logits.get(output).copied().unwrap_or_default();
+        let finding = |outputs: Outputs| Finding {
+            outputs,
+            family_chance: sigmoid(logit(outputs.family)),
+            action_chance: outputs.action.map_or(1.0, |pair| sigmoid(pair.into_iter().map(logit).sum())),
+            basis: None,
+        };
+        let mut findings: Vec<Finding> = outputs().map(finding).collect();
+        for members in findings.chunk_by_mut(|a, b| a.outputs.family == b.outputs.family) {
+            // A tool that touches a family does something to it.
+            let bar = members.iter().map(|member| member.action_chance).fold(0.0, f32::max).min(LIKELY);
+            for member in members {
+                let is_likely =
+                    member.family_chance >= threshold(member.outputs.capability) && member.action_chance >= bar;
+                member.basis = is_likely.then_some(Basis::Model);
+            }
+        }
+        Self(findings)
+    }
+
+    pub(crate) fn given(&self) -> impl Iterator<Item = &Finding> {
+        self.0.iter().filter(|finding| finding.basis.is_some())
+    }
+
+    pub(crate) fn capabilities(&self) -> Vec<Capability> {
+        self.given().map(|finding| finding.outputs.capability).collect()
+    }
+
+    /// Adds a capability that an argument's role implies.
+    pub(crate) fn imply(&mut self, capability: Capability) {
+        for finding in self.0.iter_mut().filter(|finding| finding.is(capability) && finding.basis.is_none()) {
+            // The two models disagree, so it is an even chance.
+            finding.family_chance = finding.family_chance.max(0.5);
+            finding.action_chance = finding.action_chance.max(0.5);
+            finding.basis = Some(Basis::Argument);
         }
     }
-    let hinted = hinted(annotations, &scored, &capabilities);
-    capabilities.extend(&hinted);
-    capabilities.sort();
 
-    let is_given = |capability| capabilities.contains(&capability);
-    let (doubts, ceiling, remark) = match unreadable(tool) {
-        Some(why) => {
-            (those(&scored, |c, chance| !is_given(c) && (FEARED.contains(&c) || chance >= POSSIBLE)), GUESS, Some(why))
+    /// Adds what MCP's annotations speak for. The model never sees them, so they can remove nothing. They do no more
+    /// than lower the bar, because many servers send MCP's defaults, the worst case, for every tool.
+    pub(crate) fn heed(&mut self, annotations: &Value) {
+        let hint = |name| annotations.get(name).and_then(Value::as_bool);
+        let changes = |capability: Capability| capability != Network && !capability.name().ends_with(".read");
+        if hint("openWorldHint") == Some(true) {
+            self.add_likeliest(|capability| capability == Network);
         }
-        None => {
-            let remark =
-                capabilities.is_empty().then_some("nothing says that it touches a file, a service or the machine");
-            (those(&scored, |capability, chance| !is_given(capability) && chance >= POSSIBLE), 0.99, remark)
+        if hint("readOnlyHint").map_or(hint("destructiveHint") == Some(true), |is_read_only| !is_read_only) {
+            self.add_likeliest(changes);
         }
-    };
-    let all_right: f32 = scored.iter().map(|(c, chance)| if is_given(*c) { *chance } else { 1.0 - chance }).product();
-    Choice { confidence: (all_right.min(ceiling) * 100.0).round() / 100.0, capabilities, hinted, doubts, remark }
+    }
+
+    fn add_likeliest(&mut self, is_eligible: impl Fn(Capability) -> bool) {
+        let eligible = self.0.iter_mut().filter(|finding| is_eligible(finding.outputs.capability));
+        let rank = |finding: &Finding| if finding.basis.is_some() { 1.0 } else { finding.chance() };
+        if let Some(best) =
+            eligible.max_by(|a, b| rank(a).total_cmp(&rank(b))).filter(|best| best.chance() >= LIKELY_IF_HINTED)
+        {
+            best.basis.get_or_insert(Basis::Annotation);
+        }
+    }
+
+    pub(crate) fn doubts(&self, is_guess: bool) -> Vec<Capability> {
+        let is_possible = |finding: &&Finding| {
+            finding.chance() >= threshold(finding.outputs.capability) - MARGIN
+                || is_guess && FEARED.iter().any(|feared| finding.is(*feared))
+        };
+        self.0
+            .iter()
+            .filter(|finding| finding.basis.is_none())
+            .filter(is_possible)
+            .map(|finding| finding.outputs.capability)
+            .collect()
+    }
+
+    /// The chance that the capabilities are exactly right.
+    pub(crate) fn confidence(&self, is_guess: bool) -> f32 {
+        let agreement = |chance: f32, is_given: bool| if is_given { chance } else { 1.0 - chance };
+        let of_family = |members: &[Finding]| {
+            let is_given = members.iter().any(|member| member.basis.is_some());
+            let actions = members
+                .iter()
+                .filter(|_| is_given)
+                .map(|member| agreement(member.action_chance, member.basis.is_some()));
+            members.first().map_or(1.0, |member| agreement(member.family_chance, is_given)) * actions.product::<f32>()
+        };
+        let chance: f32 = self.0.chunk_by(|a, b| a.outputs.family == b.outputs.family).map(of_family).product();
+        (chance.min(if is_guess { GUESS } else { SURE }) * 100.0).round() / 100.0
+    }
 }
 
-fn threshold(family: &str) -> f32 {
-    if matches!(family, "file" | "exec" | "network") { LIKELY_IF_GRAVE } else { LIKELY }
-}
-
-/// What MCP's annotations add. The model never sees them, so they can remove nothing.
-fn hinted(annotations: &Value, scored: &[(Capability, f32)], given: &[Capability]) -> Vec<Capability> {
-    let hint = |name| annotations.get(name).and_then(Value::as_bool);
-    let mut hinted = Vec::new();
-    if hint("openWorldHint") == Some(true) && !given.contains(&Network) {
-        hinted.extend(likeliest(scored, |capability, chance| capability == Network && chance >= LIKELY_IF_HINTED));
+/// The bar is lower where a miss costs more.
+fn threshold(capability: Capability) -> f32 {
+    match family(capability) {
+        "file" => knob("TF", 0.3),
+        "exec" => knob("TX", 0.35),
+        "network" => knob("TN", 0.4),
+        _ => knob("T", LIKELY),
     }
-    // Many servers send `readOnlyHint: false` and `destructiveHint: true` for every tool, as those are the defaults.
-    let changes = |capability: Capability| capability != Network && !capability.name().ends_with(".read");
-    let says_changes = hint("readOnlyHint").map_or(hint("destructiveHint") == Some(true), |read_only| !read_only);
-    if says_changes && !given.iter().copied().any(changes) {
-        hinted.extend(likeliest(scored, |capability, chance| changes(capability) && chance >= LIKELY_IF_HINTED));
-    }
-    hinted
 }
 
 /// Why the model's answer is only a guess, if it is.
-fn unreadable(tool: &Reading) -> Option<&'static str> {
+pub(crate) fn unreadable(tool: &Reading) -> Option<&'static str> {
     if tool.is_partial {
         return Some("its schema is too large to read in full, so it might do more");
     }
@@ -109,17 +171,4 @@ fn unreadable(tool: &Reading) -> Option<&'static str> {
     let says = tool.gist() | tool.details.concepts | tool.server.concepts | arguments;
     let is_described = tool.summary.len() > 1 && tool.summary.has(Concepts::VERBS);
     (!is_described && !says.intersects(telling | telling_verbs)).then_some("its definition does not say what it does")
-}
-
-fn those(scored: &[(Capability, f32)], holds: impl Fn(Capability, f32) -> bool) -> Vec<Capability> {
-    scored
-        .iter()
-        .filter(|(capability, chance)| holds(*capability, *chance))
-        .map(|(capability, _)| *capability)
-        .collect()
-}
-
-fn likeliest(scored: &[(Capability, f32)], holds: impl Fn(Capability, f32) -> bool) -> Option<Capability> {
-    let eligible = scored.iter().filter(|(capability, chance)| holds(*capability, *chance));
-    eligible.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(capability, _)| *capability)
 }

@@ -130,11 +130,12 @@ bitflags::bitflags! {
         const CREDENTIAL = 1 << 116;
         const OWNER = 1 << 117;
 
-        // How to read the rest. `PHRASE` marks an entry that may span spaces.
+        // How to read the rest. `PHRASE` marks an entry that may span spaces, and `NOUN` a verb that is as often a noun.
         const READ_ONLY = 1 << 118;
         const NEGATION = 1 << 119;
         const FILLER = 1 << 120;
         const PHRASE = 1 << 121;
+        const NOUN = 1 << 122;
     }
 }
 

@@ -12,22 +12,42 @@ const REASONS: usize = 3;
 /// The most of a definition's own text that is quoted at once, in bytes. A stranger wrote it.
 const LONGEST_QUOTE: usize = 48;
 
-/// Names the words that pushed the model hardest towards a capability.
-pub(crate) fn of_capability(capability: Capability, features: &[Feature], pushes: &[f32], is_hinted: bool) -> String {
+/// Names the words that pushed the model hardest towards a capability's action, and towards its family.
+pub(crate) fn of_capability(
+    capability: Capability,
+    features: &[Feature],
+    family: &[f32],
+    action: Option<Vec<f32>>,
+) -> String {
+    let mut sources = action.map(|pushes| strongest(features, &pushes, 1)).unwrap_or_default();
+    for source in strongest(features, family, REASONS) {
+        if sources.len() < REASONS && !sources.iter().any(|earlier| same(*earlier, source)) {
+            sources.push(source);
+        }
+    }
+    let reasons: Vec<String> = sources.into_iter().map(reason).collect();
+    format!("{capability}: {}", if reasons.is_empty() { reason(Source::Shape) } else { reasons.join(", ") })
+}
+
+/// The sources that pushed hardest, but none that is slight beside the first.
+fn strongest<'a>(features: &[Feature<'a>], pushes: &[f32], count: usize) -> Vec<Source<'a>> {
     let mut totals: Vec<(Source, f32)> = Vec::new();
-    for (feature, push) in features.iter().zip(pushes) {
+    for (feature, push) in
+        features.iter().zip(pushes).filter(|(feature, push)| push.abs() > 0.02 && feature.source != Source::Shape)
+    {
         match totals.iter_mut().find(|(source, _)| same(*source, feature.source)) {
-            Some((_, total)) => *total += push,
+            Some((source, total)) => {
+                *total += push;
+                if matches!((*source, feature.source), (Source::Description(_), _) | (_, Source::Verb(_))) {
+                    *source = feature.source;
+                }
+            }
             None => totals.push((feature.source, *push)),
         }
     }
     totals.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let strongest = totals.first().map_or(0.0, |(_, push)| *push);
-    let found =
-        totals.iter().filter(|(_, push)| *push > strongest.max(0.0) / 5.0).filter_map(|(source, _)| reason(*source));
-    let reasons: Vec<String> =
-        is_hinted.then(|| "its annotations".into()).into_iter().chain(found).take(REASONS).collect();
-    format!("{capability}: {}", if reasons.is_empty() { "most tools like it do".into() } else { reasons.join(", ") })
+    let bar = totals.first().map_or(0.0, |(_, push)| push.max(0.0) / 3.0);
+    totals.into_iter().take(count).filter(|(_, push)| *push > bar).map(|(source, _)| source).collect()
 }
 
 /// Whether two sources are one word, which then counts once.
@@ -39,15 +59,17 @@ fn same(a: Source, b: Source) -> bool {
     }
 }
 
-fn reason(source: Source) -> Option<String> {
-    Some(match source {
-        Source::Verb(word) | Source::Name(word) | Source::Description(word) => format!("it says {}", quote(word)),
+fn reason(source: Source) -> String {
+    match source {
+        Source::Verb(word) => format!("the verb {}", quote(word)),
+        Source::Name(word) => format!("{} in its name", quote(word)),
+        Source::Description(word) => format!("{} in its description", quote(word)),
         Source::Server(word) => format!("{} in its server's name", quote(word)),
         Source::Argument(name) => format!("its argument {}", quote(name)),
         Source::Choice(word) => format!("its choice {}", quote(word)),
         Source::Siblings => "the server's other tools".into(),
-        Source::Shape => return None,
-    })
+        Source::Shape => "most tools like it do".into(),
+    }
 }
 
 pub(crate) fn of_argument(argument: &Argument) -> String {

@@ -1,14 +1,23 @@
 //! What the two models see of a tool and of an argument. Training and classifying share this code.
 
 use crate::concept::Concepts as C;
+use crate::knob;
 use crate::lexicon::WordId;
 use crate::model::{Feature, Source};
-use crate::reading::{Parameter, Reading};
+use crate::reading::{Parameter, Reading, start_of};
 use crate::siblings::Siblings;
 use crate::words::{Word, Words};
 
 /// The concepts that hint at a role. An argument with none of them in or around it has no role.
 const HINTS: C = C::VALUES.difference(C::PAGING.union(C::CREDENTIAL).union(C::KIND)).union(C::TOPICS).union(C::QUERY);
+
+/// The kinds of argument, by the concepts that mark each.
+const KINDS: [C; 4] = [
+    C::PATH.union(C::FILE).union(C::FOLDER).union(C::GLOB).union(C::FORMAT),
+    C::URL.union(C::HOST),
+    C::COMMAND.union(C::CODE).union(C::QUERY).union(C::SQL).union(C::STATEMENT).union(C::ARGUMENTS),
+    C::RECIPIENT.union(C::CHANNEL).union(C::TARGET),
+];
 
 /// Where a feature was found. Each has weights of its own, but for those that pool several places.
 #[derive(Clone, Copy)]
@@ -32,6 +41,7 @@ enum Slot {
     ArgumentText,
     ArgumentTextWord,
     ArgumentOpening,
+    ArgumentKind,
     Parent,
     OtherArguments,
     Siblings,
@@ -108,7 +118,7 @@ pub(crate) fn of_tool<'a>(
     f.meanings(Slot::Server, &*tool.server, C::TOPICS, 0.5, Source::Server);
     f.meanings(Slot::Anywhere, &*tool.server, C::TOPICS, 0.8, Source::Server);
 
-    f.meanings(Slot::Name, &*tool.name, C::all(), 0.7, Source::Name);
+    f.meanings(Slot::Name, &*tool.name, C::all(), knob("W6", 0.7), Source::Name);
     f.meanings(Slot::Anywhere, &*tool.name, nouns, 1.0, Source::Name);
     f.meanings(
         Slot::NameHead,
@@ -117,22 +127,22 @@ pub(crate) fn of_tool<'a>(
         0.5,
         Source::Name,
     );
-    f.words(Slot::AnyWord, &tool.name, 1.0, Source::Name);
+    f.words(Slot::AnyWord, &tool.name, knob("W1", 0.8), Source::Name);
 
     let verb = tool.verb();
-    f.meanings(Slot::Verb, verb, C::VERBS, 1.0, Source::Verb);
+    f.meanings(Slot::Verb, verb, C::VERBS, knob("W9", 1.0), Source::Verb);
     f.words(Slot::VerbWord, verb.map(std::slice::from_ref).unwrap_or_default(), 0.7, Source::Verb);
-    f.meanings(Slot::StatedVerb, tool.summary.verbs().next(), C::VERBS, 0.7, Source::Description);
+    f.meanings(Slot::StatedVerb, tool.stated_verb(), C::VERBS, 0.7, Source::Description);
     let actions = tool.actions();
     f.meanings(Slot::Action, &actions, C::VERBS, 0.7, Source::Choice);
     f.meanings(Slot::Verb, &actions, C::READ | C::WRITE | C::DELETE, 1.0, Source::Choice);
 
-    f.meanings(Slot::Summary, &*tool.summary, C::all(), 0.5, Source::Description);
+    f.meanings(Slot::Summary, &*tool.summary, C::all(), knob("W7", 0.5), Source::Description);
     f.meanings(Slot::Anywhere, &*tool.summary, nouns, 0.8, Source::Description);
-    f.words(Slot::AnyWord, &tool.summary, 1.0, Source::Description);
+    f.words(Slot::AnyWord, &tool.summary, knob("W2", 0.8), Source::Description);
     let details = 1.0 / (1.0 + tool.details.len() as f32 / 20.0).sqrt();
     f.meanings(Slot::Details, &*tool.details, C::VERBS, 0.3 * details, Source::Description);
-    f.meanings(Slot::Anywhere, &*tool.details, nouns, 0.4 * details, Source::Description);
+    f.meanings(Slot::Anywhere, &*tool.details, nouns, knob("W8", 0.6) * details, Source::Description);
     f.meanings(Slot::Anywhere, &*tool.details, C::HOSTED | C::READ_ONLY, 0.6, Source::Description);
 
     let breadth = 1.0 / (1.0 + tool.parameters.len() as f32 / 8.0).sqrt();
@@ -142,86 +152,100 @@ pub(crate) fn of_tool<'a>(
         f.concepts(Slot::Argument, parameter.name.concepts & nouns, 0.5 * weight, source);
         f.concepts(Slot::Anywhere, parameter.name.concepts & C::TOPICS, 0.5 * weight, source);
         f.concepts(Slot::Anywhere, parameter.description.concepts & (C::TOPICS | C::READ_ONLY), 0.3 * weight, source);
-        f.add(Slot::ArgumentName, whole(&parameter.name), 0.4 * weight, source);
+        f.add(Slot::ArgumentName, whole(&parameter.name), knob("W5", 0.4) * weight, source);
     }
     for (parameter, chances) in roles {
         let source = Source::Argument(parameter.leaf.name);
         for (role, chance) in (0..).zip(chances).filter(|(_, chance)| **chance > 0.05) {
-            f.add(Slot::Role, role, 1.5 * chance, source);
+            f.add(Slot::Role, role, knob("W4", 2.2) * chance, source);
         }
         if let Some(path) = chances.first().filter(|path| **path > 0.2) {
             let cues = C::INPUT | C::OUTPUT | C::WORKDIR | C::FOLDER | C::VCS | C::SAVE | C::UPLOAD | C::MEDIA;
             f.concepts(Slot::PathCue, parameter.concepts() & cues, 0.7 * path, source);
         }
     }
-    f.siblings(tool, siblings, 1.0);
+    f.siblings(tool, siblings, knob("W3", 1.5));
+    f.shape("brand", tool.names_brand());
     f.shape("no verb", verb.is_none());
     f.shape("no arguments", tool.parameters.is_empty());
     f.finish()
 }
 
-/// Whether an argument is worth asking the model about.
-pub(crate) fn may_have_role(parameter: &Parameter) -> bool {
+/// The features of each argument that may have a role.
+pub(crate) fn of_arguments<'r, 'a>(
+    tool: &'r Reading<'a>,
+    siblings: &Siblings,
+) -> impl Iterator<Item = (&'r Parameter<'a>, Vec<Feature<'a>>)> + use<'r, 'a> {
+    let around = around_arguments(tool, siblings);
+    tool.parameters
+        .iter()
+        .filter(|parameter| may_have_role(parameter))
+        .map(move |parameter| (parameter, of_argument(parameter, &around)))
+}
+
+fn may_have_role(parameter: &Parameter) -> bool {
     let is_outer = parameter.leaf.parent.is_empty();
-    let hints = parameter.name.concepts | parameter.parent.concepts | parameter.description.concepts;
-    parameter.leaf.is_text && (is_outer || hints.intersects(HINTS))
+    parameter.leaf.is_text && (is_outer || (parameter.concepts() | parameter.parent.concepts).intersects(HINTS))
 }
 
 /// The part of an argument's features that comes from its tool.
-pub(crate) fn around_arguments<'a>(tool: &Reading<'a>, siblings: &Siblings) -> Vec<Feature<'a>> {
+fn around_arguments<'a>(tool: &Reading<'a>, siblings: &Siblings) -> Vec<Feature<'a>> {
     let mut f = Features::default();
-    f.concepts(Slot::Anywhere, (tool.gist() | tool.server.concepts) & (C::TOPICS | C::VALUES), 0.5, Source::Shape);
+    let said = tool.gist() | tool.server.concepts;
+    f.concepts(Slot::Anywhere, said & (C::TOPICS | C::VALUES), 0.5, Source::Shape);
+    f.shape("hosted", said.intersects(C::HOSTED | C::STORAGE | C::REMOTE | C::SANDBOX));
     f.concepts(Slot::Anywhere, tool.details.concepts & (C::HOSTED | C::LOCAL | C::PATH | C::FILE), 0.3, Source::Shape);
     f.meanings(Slot::Verb, tool.verb(), C::VERBS, 0.6, Source::Verb);
     let others: C = tool.parameters.iter().map(|parameter| parameter.name.concepts).collect();
-    f.concepts(
-        Slot::OtherArguments,
-        others
-            & (C::ID
-                | C::OWNER
-                | C::VCS
-                | C::STORAGE
-                | C::URL
-                | C::CONTENT
-                | C::HOST
-                | C::WORKDIR
-                | C::SANDBOX
-                | C::CONTAINER
-                | C::PATH),
-        0.5,
-        Source::Shape,
-    );
+    let places = C::OWNER | C::VCS | C::STORAGE | C::URL | C::HOST | C::WORKDIR | C::SANDBOX | C::CONTAINER;
+    f.concepts(Slot::OtherArguments, others & (places | C::ID | C::CONTENT | C::PATH), 0.7, Source::Shape);
     f.siblings(tool, siblings, 0.6);
     f.finish()
 }
 
-/// The features of an argument, given those of its tool.
-pub(crate) fn of_argument<'a>(parameter: &Parameter<'a>, around: &[Feature<'a>]) -> Vec<Feature<'a>> {
+fn of_argument<'a>(parameter: &Parameter<'a>, around: &[Feature<'a>]) -> Vec<Feature<'a>> {
     let Parameter { leaf, name, parent, description } = parameter;
     let mut f = Features::default();
     let nouns = C::TOPICS | C::VALUES | C::QUERY;
-    f.concepts(Slot::Argument, name.concepts & (nouns | C::SAVE), 0.7, Source::Shape);
+    f.concepts(Slot::Argument, name.concepts & (nouns | C::SAVE), knob("A1", 0.6), Source::Shape);
     f.concepts(Slot::ArgumentHead, name.head() & nouns, 1.0, Source::Shape);
-    f.words(Slot::ArgumentWord, name, 0.7, Source::Name);
-    f.add(Slot::ArgumentName, whole(name), 0.7, Source::Shape);
+    f.words(Slot::ArgumentWord, name, knob("A2", 0.7), Source::Name);
+    f.add(Slot::ArgumentName, whole(name), knob("A3", 0.7), Source::Shape);
     f.concepts(Slot::Parent, parent.concepts & nouns, 0.4, Source::Shape);
     let length = 1.0 / (1.0 + description.len() as f32 / 10.0).sqrt();
     f.concepts(Slot::ArgumentText, description.concepts, 0.7 * length, Source::Shape);
     f.meanings(Slot::ArgumentOpening, description.iter().take(3), nouns, 0.7, Source::Description);
-    f.words(Slot::ArgumentTextWord, description, 0.7, Source::Description);
+    f.words(Slot::ArgumentTextWord, description, knob("A4", 0.7), Source::Description);
     f.shape("nested", !leaf.parent.is_empty());
     f.shape("element", leaf.pointer.ends_with("/*"));
     f.shape("undescribed", description.is_empty());
     f.shape("url format", matches!(leaf.format, "uri" | "url" | "hostname") || leaf.default.starts_with("http"));
     f.shape("path format", leaf.format.ends_with("path") || leaf.default.starts_with(['.', '~']));
+    let text = start_of(leaf.description, 400);
     f.shape(
         "path example",
-        [" ./", "~/", ":\\", "/path/to", "/home/", "/Users/", "/tmp"]
-            .iter()
-            .any(|mark| crate::reading::start_of(leaf.description, 400).contains(mark)),
+        [" ./", "~/", ":\\", "/path/to", "/home/", "/Users/", "/tmp"].iter().any(|mark| text.contains(mark)),
     );
+
+    // The tool decides whether a `path` is local, but makes no path of a `title`. So each kind of argument has
+    // weights of its own for what is around it, and one of no kind is judged on its own words.
+    let opening: C = description.iter().take(4).map(|word| word.concepts).collect();
+    let kind_of = |concepts: C| KINDS.iter().position(|kind| kind.intersects(concepts));
+    let kind = kind_of(name.head()).or_else(|| kind_of(opening - C::FILE - C::FORMAT - C::TARGET));
+    f.add(Slot::ArgumentKind, kind.unwrap_or(KINDS.len()) as u64, 1.0, Source::Shape);
+    let mut near = Features::default();
+    near.concepts(Slot::Argument, name.concepts, knob("A6", 0.7), Source::Shape);
+    near.concepts(Slot::ArgumentText, description.concepts, knob("A7", 0.7) * length, Source::Shape);
+    near.shape("qualified", name.iter().any(|word| word.concepts.is_empty()));
+    let weight = if kind.is_some() { knob("A5", 1.0) } else { knob("A8", 0.3) };
+    let of_kind = |feature: &Feature<'a>, weight: f32| Feature {
+        key: feature.key.wrapping_add(1 + kind.unwrap_or(KINDS.len()) as u32),
+        value: feature.value * weight,
+        ..*feature
+    };
     let mut features = f.finish();
-    features.extend_from_slice(around);
+    features.extend(near.0.iter().map(|feature| of_kind(feature, 1.0)));
+    features.extend(around.iter().map(|feature| of_kind(feature, weight)));
     features
 }
 

@@ -23,13 +23,9 @@ impl<'a> Group<'a> {
 
     /// For each tool, the pointer and the features of each argument that may have a role.
     pub fn argument_features(&self) -> Vec<Vec<(&str, Vec<Feature<'a>>)>> {
-        let mut all = Vec::new();
-        for (_, tool) in &self.tools {
-            let around = features::around_arguments(tool, &self.siblings);
-            let candidates = tool.parameters.iter().filter(|parameter| features::may_have_role(parameter));
-            all.push(candidates.map(|p| (p.leaf.pointer.as_str(), features::of_argument(p, &around))).collect());
-        }
-        all
+        let of = |tool| features::of_arguments(tool, &self.siblings);
+        let named = |tool| of(tool).map(|(parameter, features)| (parameter.leaf.pointer.as_str(), features)).collect();
+        self.tools.iter().map(|(_, tool)| named(tool)).collect()
     }
 
     /// The features of each tool, given the model of arguments.

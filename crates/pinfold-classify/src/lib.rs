@@ -21,6 +21,7 @@ mod group;
 mod infer;
 mod lexicon;
 mod model;
+mod outputs;
 mod paths;
 mod reading;
 mod roles;
@@ -38,9 +39,16 @@ pub use document::read_definitions;
 /// What the training command needs of the classifier, so that features are written once.
 #[doc(hidden)]
 pub mod training {
-    pub use crate::capabilities::outputs;
     pub use crate::group::Group;
     pub use crate::infer::Weights;
     pub use crate::model::{Feature, Model, sigmoid};
+    pub use crate::outputs::{Outputs, outputs};
     pub use crate::roles::ROLES;
+}
+#[doc(hidden)]
+pub fn knob(name: &'static str, default: f32) -> f32 {
+    thread_local!(static K: std::cell::RefCell<foldhash::HashMap<&'static str,f32>> = Default::default());
+    K.with_borrow_mut(|k| {
+        *k.entry(name).or_insert_with(|| std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default))
+    })
 }

@@ -43,8 +43,8 @@ pub struct Model<'a> {
 
 /// A model's answer.
 pub(crate) struct Prediction {
-    /// The chance of each output.
-    pub(crate) chances: Vec<f32>,
+    /// One for each output.
+    pub(crate) logits: Vec<f32>,
     /// Whether each hidden unit fired.
     active: Vec<bool>,
 }
@@ -71,19 +71,15 @@ impl<'a> Model<'a> {
         for (unit, weights) in units.iter().zip(self.hidden_rows()).filter(|(unit, _)| **unit > 0.0) {
             sums.iter_mut().zip(floats(weights)).for_each(|(sum, weight)| *sum += unit * weight);
         }
-        Prediction {
-            chances: sums.into_iter().map(sigmoid).collect(),
-            active: units.iter().map(|unit| *unit > 0.0).collect(),
-        }
+        Prediction { logits: sums, active: units.iter().map(|unit| *unit > 0.0).collect() }
     }
 
-    /// How much each feature pushed one output. With the same units firing the model is linear, so this is exact.
-    pub(crate) fn contributions(&self, features: &[Feature], prediction: &Prediction, output: usize) -> Vec<f32> {
-        let direct = (0..self.outputs).map(|index| f32::from(index == output));
-        let through_units = self
-            .hidden_rows()
-            .zip(&prediction.active)
-            .map(|(weights, active)| floats(weights).nth(output).filter(|_| *active).unwrap_or_default());
+    /// How much each feature pushed the sum of some outputs. With the same units firing the model is linear, so this is exact.
+    pub(crate) fn contributions(&self, features: &[Feature], prediction: &Prediction, outputs: &[usize]) -> Vec<f32> {
+        let direct = (0..self.outputs).map(|index| f32::from(outputs.contains(&index)));
+        let through_units = self.hidden_rows().zip(&prediction.active).map(|(weights, active)| {
+            outputs.iter().filter(|_| *active).filter_map(|output| floats(weights).nth(*output)).sum()
+        });
         let slopes: Vec<f32> = direct.chain(through_units).collect();
         let push = |feature: &Feature| self.row(feature.key).zip(&slopes).map(|(w, slope)| w * slope).sum::<f32>();
         features.iter().map(|feature| push(feature) * feature.value * self.scale).collect()

@@ -2,10 +2,11 @@
 
 use pinfold_policy::Capability::{self, Exec, FileDelete, FileRead, FileWrite};
 
-use crate::capabilities::family;
 use crate::classification::{Argument, PathUse, Role};
 use crate::concept::Concepts as C;
+use crate::outputs::family;
 use crate::reading::{Parameter, Reading};
+use crate::words::Word;
 
 /// The part that a path plays beside the tool's other paths.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,7 +31,8 @@ struct Paths<'p> {
 pub(crate) fn assign(tool: &Reading, parameters: &[&Parameter], capabilities: &[Capability]) -> Vec<Argument> {
     let mut paths = Paths { tool, verbs: tool.verbs(), capabilities, counts: [0; _] };
     let has_bare_name = parameters.iter().any(|path| path.leaf.is_required && is_bare_name(path));
-    let parts: Vec<Part> = parameters.iter().map(|path| paths.part(path, parameters.len(), has_bare_name)).collect();
+    let parts: Vec<Part> =
+        parameters.iter().map(|path| paths.part(path, parameters.len() > 1, has_bare_name)).collect();
     parts.iter().for_each(|part| paths.counts.get_mut(*part as usize).into_iter().for_each(|count| *count += 1));
     let argument = |(path, part): (&&Parameter, &Part)| Argument {
         pointer: path.leaf.pointer.clone(),
@@ -40,38 +42,48 @@ pub(crate) fn assign(tool: &Reading, parameters: &[&Parameter], capabilities: &[
 }
 
 impl Paths<'_> {
-    fn part(&self, path: &Parameter, paths: usize, has_bare_name: bool) -> Part {
-        let (name, said) = (path.name.concepts, path.concepts());
-        let own_name = name | path.parent.concepts;
+    fn part(&self, path: &Parameter, has_company: bool, has_bare_name: bool) -> Part {
+        let name = path.name.concepts;
+        let full_name = name | path.parent.concepts;
         let writes = self.can(FileWrite);
-        let runs_there = self.can(Exec) || self.capabilities.iter().any(|capability| family(*capability) == "repo");
-        let is_folder = said.intersects(C::FOLDER | C::WORKSPACE | C::VCS) && !name.contains(C::FILE);
         if path.name.head().intersects(C::GLOB | C::PATTERN | C::INCLUDE) && !name.contains(C::FOLDER) {
             Part::Glob
         } else if name.contains(C::WORKDIR) || has_bare_name && name.contains(C::FOLDER) && !name.contains(C::INPUT) {
             Part::Base
-        } else if own_name.contains(C::INPUT) && !name.contains(C::OUTPUT) {
+        } else if full_name.contains(C::INPUT) && !name.contains(C::OUTPUT) {
             Part::Input
-        } else if writes
-            && (own_name.intersects(C::OUTPUT | C::SAVE | C::DOWNLOAD) || paths > 1 && name.contains(C::TARGET))
+        } else if full_name.intersects(C::OUTPUT | C::SAVE | C::DOWNLOAD)
+            || writes && has_company && name.contains(C::TARGET)
+            || (writes || !self.can(FileRead)) && is_described_as_output(path)
         {
             Part::Output
-        } else if path.description.has(C::WORKDIR) && !said.contains(C::FILE) && (runs_there || !self.can(FileRead)) {
+        } else if self.is_base(path, has_company) {
             Part::Base
-        } else if writes && is_described_as_output(path) {
-            Part::Output
-        } else if runs_there
-            && (is_folder || name == C::PATH && !said.contains(C::FILE) && !self.tool.name.has(C::FILE))
-            && !self.verbs.contains(C::SYNC | C::COPY)
-        {
-            Part::Base
-        } else if paths > 1 && name.intersects(C::MEDIA | C::UPLOAD)
+        } else if has_company && name.intersects(C::MEDIA | C::UPLOAD)
             || path.description.first().is_some_and(|word| word.concepts.contains(C::INPUT))
         {
             Part::Input
         } else {
             Part::Subject
         }
+    }
+
+    /// Whether a path that is not named as a working folder is one all the same.
+    fn is_base(&self, path: &Parameter, has_company: bool) -> bool {
+        let name = path.name.concepts;
+        if is_file(path) || name.contains(C::TARGET) || self.verbs.contains(C::SYNC | C::COPY) {
+            return false;
+        }
+        let is_root = name.intersects(C::LOCATION | C::WORKSPACE)
+            && (name & C::TOPICS).difference(C::WORKSPACE | C::FOLDER).is_empty();
+        let is_folder = path.concepts().intersects(C::FOLDER | C::WORKSPACE | C::VCS)
+            || name == C::PATH && !self.tool.name.has(C::FILE);
+        // A tool with no capability at all can only be choosing the folder for later calls.
+        has_company && is_root || is_folder && (self.runs_there() || self.capabilities.is_empty())
+    }
+
+    fn runs_there(&self) -> bool {
+        self.can(Exec) || self.capabilities.iter().any(|capability| family(*capability) == "repo")
     }
 
     fn role(&self, path: &Parameter, part: Part) -> Role {
@@ -84,9 +96,15 @@ impl Paths<'_> {
         let mut uses = match part {
             Part::Base if !is_acted_on => return Role::WorkingFolder,
             Part::Output => return Role::Path(PathUse { writes: true, ..PathUse::default() }),
-            Part::Input | Part::Subject if deletes && has_output && self.verbs.contains(C::MOVE) => {
+            Part::Input | Part::Subject if deletes && has_output && self.verbs & (C::MOVE | C::READ) == C::MOVE => {
                 return Role::Path(PathUse { deletes: true, is_tree: true, ..PathUse::default() });
             }
+            Part::Subject if is_bare_name(path) && writes && !reads && !self.runs_there() => {
+                PathUse { writes, ..PathUse::default() }
+            }
+            Part::Glob if reads => read,
+            // What is converted is read, even if the result's path is not an argument.
+            Part::Subject | Part::Base if reads && self.verbs.contains(C::CONVERT) => read,
             Part::Input if reads || has_output || self.count(Part::Subject) > 0 => read,
             _ if !(writes || deletes) || has_output && !deletes => read,
             // The other path is the one that is read.
@@ -106,11 +124,12 @@ impl Paths<'_> {
     fn may_be_folder(&self, path: &Parameter) -> bool {
         let wide = C::FOLDER | C::RECURSIVE;
         let recurses = self.tool.parameters.iter().any(|other| other.name.has(C::RECURSIVE));
-        let is_file = path.name.has(C::FILE | C::FORMAT)
-            || path.description.has(C::FILE | C::FORMAT) && !path.description.has(wide);
+
         let walks = self.tool.gist().intersects(wide | C::WORKSPACE)
             || self.verbs.intersects(C::SEARCH | C::LIST | C::ANALYZE | C::COPY | C::MOVE);
-        path.name.has(C::FOLDER) || recurses || !is_file && (walks || path.concepts().intersects(wide | C::WORKSPACE))
+        path.name.has(C::FOLDER)
+            || recurses
+            || !is_file(path) && (walks || path.concepts().intersects(wide | C::WORKSPACE))
     }
 
     /// Whether the tool lists, finds or makes entries, without opening what is beneath them.
@@ -118,12 +137,13 @@ impl Paths<'_> {
         let tool = self.tool;
         let says = |words: &str| words.split(' ').any(|word| tool.name.has_word(word) || tool.summary.has_word(word));
         if !uses.reads {
-            return !self.verbs.contains(C::EDIT) && !tool.gist().contains(C::RECURSIVE);
+            return !self.verbs.intersects(C::EDIT | C::MOVE) && !tool.gist().contains(C::RECURSIVE);
         }
         let is_of_entries =
             tool.name.iter().all(|word| !word.concepts.intersects(C::SOURCE | C::CODE | C::RECORD | C::PART));
         if self.verbs.contains(C::SEARCH) || tool.name.has(C::GLOB) {
-            let by_content = says("content text grep ripgrep rg code line semantic");
+            let by_content =
+                says("content text grep ripgrep rg code line semantic") || tool.details.has_word("content");
             return is_of_entries && !by_content && (says("name filename glob") || tool.name.has(C::FILE | C::FOLDER));
         }
         let lists = self.verbs.contains(C::LIST)
@@ -141,6 +161,16 @@ impl Paths<'_> {
     }
 }
 
+/// Whether it is said to be a file, and not perhaps a folder.
+fn is_file(path: &Parameter) -> bool {
+    let files = C::FILE | C::FORMAT | C::OFFICE | C::MEDIA | C::CODE;
+    // `a file in the directory` is a file, but `a file or directory` may not be.
+    let kinds = || path.description.iter().skip_while(|word| !word.concepts.intersects(files | C::FOLDER));
+    let offers_folder =
+        kinds().take(2).any(|word| word.concepts.contains(C::FOLDER) && !word.concepts.contains(C::WORKDIR));
+    !path.name.has(C::FOLDER) && !offers_folder && path.concepts().intersects(files)
+}
+
 /// Whether it is a file's name, to be joined to a folder that another argument gives.
 fn is_bare_name(path: &Parameter) -> bool {
     path.name.concepts.contains(C::FILE | C::NAME)
@@ -148,9 +178,9 @@ fn is_bare_name(path: &Parameter) -> bool {
 
 /// Whether the first word of its description that gives a direction says that it is written.
 fn is_described_as_output(path: &Parameter) -> bool {
-    let direction =
-        path.description.iter().take(8).find(|word| {
-            word.concepts.intersects(C::INPUT | C::OUTPUT | C::SAVE) || word.is("new") || word.is("write")
-        });
-    direction.is_some_and(|word| !word.concepts.contains(C::INPUT))
+    let is_output = |word: &Word| {
+        word.concepts.contains(C::OUTPUT) || ["save", "store", "write", "new"].iter().any(|known| word.is(known))
+    };
+    let is_input = |word: &Word| word.concepts.intersects(C::INPUT | C::LOAD | C::UPLOAD) || word.is("read");
+    path.description.iter().take(12).find(|word| is_output(word) || is_input(word)).is_some_and(is_output)
 }

@@ -65,13 +65,28 @@ impl<'a> Reading<'a> {
     }
 
     /// The word that says what the tool does. Many verbs are nouns too, as in `report_delete`, so among those in
-    /// the name, one that the summary bears out is preferred.
+    /// the name, one that the summary bears out comes first, and a mere noun comes last.
     pub(crate) fn verb(&self) -> Option<&Word<'a>> {
-        let stated = self.summary.verbs().next();
+        let stated = self.stated_verb();
         let agrees =
             |word: &&Word| stated.is_some_and(|verb| (verb.concepts & word.concepts).intersects(Concepts::VERBS));
-        let mut named = self.name.verbs();
-        named.clone().find(agrees).or_else(|| named.next()).or(stated)
+        let named = self.name.verbs();
+        let (sure, agreeing) = (named.clone().filter(is_sure_verb), named.clone().filter(agrees));
+        let candidates = sure.clone().filter(agrees).chain(sure).chain(agreeing).chain(stated);
+        candidates.chain(named).next()
+    }
+
+    /// The summary's verb.
+    pub(crate) fn stated_verb(&self) -> Option<&Word<'a>> {
+        let opening = self.summary.first().filter(|word| word.concepts.intersects(Concepts::VERBS));
+        opening.or_else(|| self.summary.verbs().find(is_sure_verb)).or_else(|| self.summary.verbs().next())
+    }
+
+    /// Whether the summary has a proper noun that the lexicon lacks, which is most often a hosted product.
+    pub(crate) fn names_brand(&self) -> bool {
+        let is_proper =
+            |word: &Word| word.text.starts_with(char::is_uppercase) && word.text.ends_with(char::is_lowercase);
+        self.summary.iter().skip(1).any(|word| word.concepts.is_empty() && is_proper(word))
     }
 
     /// The concepts of the verb, and of the choices for what the tool is to do.
@@ -87,11 +102,16 @@ impl<'a> Reading<'a> {
             let Parameter { leaf, name, description, .. } = parameter;
             let is_selector = name.head().contains(Concepts::ACTION);
             if is_selector && leaf.choices.is_empty() && leaf.is_text {
-                actions.extend(description.verbs());
+                let is_listed = description.verbs().filter(is_sure_verb).count() > 1;
+                let listing = if is_listed { description } else { &self.summary };
+                actions.extend(listing.verbs().filter(is_sure_verb));
             } else if is_selector || name.head().contains(Concepts::COMMAND) || leaf.name == "mode" {
                 let verb = |choice: &&'a str| Words::of(start_of(choice, PARAMETER_READ)).verbs().next().copied();
                 actions.extend(leaf.choices.iter().filter_map(verb));
             }
+        }
+        if actions.is_empty() && self.verb().is_some_and(|verb| verb.concepts.contains(Concepts::MANAGE)) {
+            actions.extend(self.summary.verbs().filter(is_sure_verb));
         }
         actions
     }
@@ -112,6 +132,10 @@ impl<'a> Parameter<'a> {
     pub(crate) fn concepts(&self) -> Concepts {
         self.name.concepts | self.description.concepts
     }
+}
+
+fn is_sure_verb(word: &&Word) -> bool {
+    !word.concepts.contains(Concepts::NOUN)
 }
 
 /// The server and the tool in `mcp__server__tool`, `server__tool` or `server/tool`, as clients name them.

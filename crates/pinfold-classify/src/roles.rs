@@ -1,30 +1,33 @@
 //! From the model's chances to each argument's role. The model knows six roles; rules make them finer.
 
-use pinfold_policy::Capability::{self, Exec, FileWrite, MessageDelete, MessageRead, MessageSend, Network};
+use foldhash::HashSet;
+use pinfold_policy::Capability::{self, Exec, FileRead, FileWrite, MessageDelete, MessageRead, MessageSend, Network};
 
-use crate::capabilities::family;
 use crate::classification::{Argument, Language, Role};
 use crate::concept::Concepts as C;
 use crate::infer::RoleChances;
+use crate::outputs::family;
 use crate::paths;
 use crate::reading::{Parameter, Reading};
 
 /// The roles that the model tells apart, in the order of its outputs.
 pub const ROLES: [&str; 6] = ["path", "url", "command", "code", "sql", "recipient"];
 
-/// The chance from which a role is given, if the tool has a capability that goes with it.
-const LIKELY_IF_FITTING: f32 = 0.15;
-
-/// The same if it has none.
+/// The chance from which a role is given, and from which it implies a capability.
 const LIKELY: f32 = 0.5;
+
+/// The same for a path, where a miss lets a call reach a file unjudged.
+const LIKELY_IF_PATH: f32 = 0.3;
+
+/// The same where the tool has a capability that calls for the role.
+const LIKELY_IF_FITTING: f32 = 0.12;
 
 /// Programs that tools wrap, taking only the words that follow.
 const PROGRAMS: &str = "git gh kubectl helm docker podman npm npx yarn pnpm pip uv cargo gradle mvn bazel ffmpeg \
                         aws gcloud az terraform adb curl nmap brew dotnet xcodebuild";
 
 pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capability]) -> Vec<Argument> {
-    let coarse: Vec<(&Parameter, Option<&str>)> =
-        chances.iter().map(|(parameter, chances)| (*parameter, likeliest(chances, capabilities))).collect();
+    let coarse = coarse_roles(chances, capabilities);
     let with = |role| coarse.iter().filter(move |(_, found)| *found == Some(role)).map(|(parameter, _)| *parameter);
     let paths: Vec<&Parameter> = with("path").collect();
     let context = Context {
@@ -39,9 +42,8 @@ pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capa
         arguments
             .extend(context.refine(parameter, *role).map(|role| Argument { pointer: pointer(parameter, role), role }));
     }
-    if with("code").next().is_some() {
-        let languages = tool.parameters.iter().filter(|parameter| names_language(parameter));
-        for Parameter { leaf, .. } in languages {
+    if let Some(code) = with("code").next() {
+        for Parameter { leaf, .. } in tool.parameters.iter().filter(|parameter| names_language(parameter, code)) {
             arguments.retain(|argument| argument.pointer != leaf.pointer);
             arguments.push(Argument { pointer: leaf.pointer.clone(), role: Role::Language });
         }
@@ -51,16 +53,61 @@ pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capa
     arguments
 }
 
-fn likeliest(chances: &[f32], capabilities: &[Capability]) -> Option<&'static str> {
-    let (role, chance) = ROLES.into_iter().zip(chances).max_by(|a, b| a.1.total_cmp(b.1))?;
-    let fits = |capability: &Capability| match role {
-        "path" => family(*capability) == "file",
-        "url" => *capability == Network && *chance > 2.0 * LIKELY_IF_FITTING,
-        "command" | "code" => *capability == Exec,
-        "sql" => family(*capability) == "db",
-        _ => *capability == MessageSend,
+/// The capabilities without which the likely roles would make no sense.
+pub(crate) fn implied(
+    tool: &Reading,
+    chances: &RoleChances,
+    arguments: &[Argument],
+    capabilities: &[Capability],
+) -> Vec<Capability> {
+    let likely =
+        chances.iter().filter(|(_, chances)| chances.iter().any(|chance| *chance >= crate::knob("RI", LIKELY)));
+    let likely: HashSet<&str> = likely.map(|(parameter, _)| parameter.leaf.pointer.trim_end_matches("/*")).collect();
+    // A script that is run, or a file that is staged, is read, but `exec` and `repo.*` already stand for that.
+    let covers_reading = capabilities.iter().any(|capability| matches!(family(*capability), "exec" | "repo"));
+    let only_keeps = tool.verbs().intersects(C::WRITE | C::CONTROL | C::ANALYZE);
+    let implied = |argument: &Argument| match argument.role {
+        Role::Path(path) if path.writes => Some(FileWrite),
+        Role::Path(path) if path.reads && !covers_reading => Some(FileRead),
+        Role::Command | Role::Code(_) if !only_keeps => Some(Exec),
+        _ => None,
     };
-    (*chance >= if capabilities.iter().any(fits) { LIKELY_IF_FITTING } else { LIKELY }).then_some(role)
+    arguments
+        .iter()
+        .filter(|argument| likely.contains(argument.pointer.trim_end_matches("/*")))
+        .filter_map(implied)
+        .collect()
+}
+
+/// Each argument with the one of [`ROLES`] that it has, if any.
+fn coarse_roles<'r, 'a>(
+    chances: &RoleChances<'r, 'a>,
+    capabilities: &[Capability],
+) -> Vec<(&'r Parameter<'a>, Option<&'static str>)> {
+    let best = |chances: &[f32]| {
+        ROLES.into_iter().zip(chances.iter().copied()).max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default()
+    };
+    let bar = |role: &str| {
+        let wanted = match role {
+            "path" => "file",
+            "url" => return LIKELY,
+            "command" | "code" => "exec",
+            "sql" => "db",
+            _ => "message",
+        };
+        let fits = capabilities.iter().any(|capability| family(*capability) == wanted);
+        // A tool may have many paths, but of the other roles only the likeliest gets the benefit of the doubt.
+        let rivals = chances.iter().map(|(_, chances)| best(chances)).filter(|(other, _)| *other == role);
+        match (role, fits) {
+            ("path", true) => crate::knob("RF", LIKELY_IF_FITTING),
+            ("path", false) => crate::knob("RL", LIKELY_IF_PATH),
+            (_, true) => rivals.map(|(_, chance)| chance).fold(2.0 * LIKELY_IF_FITTING, f32::max).min(LIKELY),
+            (_, false) => LIKELY,
+        }
+    };
+    let bars = ROLES.map(|role| (role, bar(role)));
+    let role = |(role, chance)| bars.iter().any(|(other, bar)| *other == role && chance >= *bar).then_some(role);
+    chances.iter().map(|(parameter, chances)| (*parameter, role(best(chances)))).collect()
 }
 
 struct Context<'c> {
@@ -92,11 +139,15 @@ impl Context<'_> {
         // A Playwright or Puppeteer script drives the page from outside, with the machine's files in reach.
         let mentions = |word| self.tool.summary.has_word(word) || code.description.has_word(word);
         let drives_page = mentions("playwright") || mentions("puppeteer");
-        let is_in_page = said.intersects(C::BROWSER) || self.can(Network) && (mentions("page") || mentions("tab"));
+        let is_in_page = said.intersects(C::BROWSER)
+            || self.can(Network) && (mentions("page") || mentions("tab") || self.tool.name.has_word("page"));
         if !self.can(Exec) || is_in_page && !drives_page && !said.intersects(C::PYTHON) {
             return Some(Language::Embedded);
         }
-        if self.tool.parameters.iter().any(names_language) || mentions("powershell") || said.intersects(C::LANGUAGE) {
+        if self.tool.parameters.iter().any(|parameter| names_language(parameter, code))
+            || mentions("powershell")
+            || said.intersects(C::LANGUAGE)
+        {
             return None;
         }
         match (said.contains(C::PYTHON), said.contains(C::JAVASCRIPT)) {
@@ -140,8 +191,9 @@ fn is_arguments(parameter: &Parameter) -> bool {
     parameter.name.head().contains(C::ARGUMENTS)
 }
 
-fn names_language(parameter: &Parameter) -> bool {
-    ["language", "lang", "runtime"].iter().any(|word| parameter.name.has_word(word))
+fn names_language(parameter: &Parameter, code: &Parameter) -> bool {
+    parameter.leaf.parent == code.leaf.parent
+        && ["language", "lang", "runtime"].iter().any(|word| parameter.name.has_word(word))
 }
 
 /// The words of one command are one value, so the pointer is to their list. `commands` holds several.

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
-const EXAMPLES: [&str; 3] = [
+const EXAMPLES: [&str; 4] = [
     include_str!("../../training/local.txt"),
     include_str!("../../training/systems.txt"),
     include_str!("../../training/hosted.txt"),
+    include_str!("../../training/mixed.txt"),
 ];
 
 #[derive(Clone)]

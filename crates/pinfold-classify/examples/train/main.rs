@@ -6,10 +6,10 @@ mod random;
 mod score;
 mod views;
 
-use pinfold_classify::training::{Group, Model, ROLES, Weights, outputs};
+use pinfold_classify::training::{Group, Model, Outputs, ROLES, Weights, outputs};
 
 use corpus::{Labelled, Server, plain};
-use network::{Sample, Settings, knob};
+use network::{Sample, Settings, Target, knob};
 use score::Score;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -21,22 +21,24 @@ const FOLDS: usize = 5;
 
 fn arguments() -> Settings {
     Settings {
-        members: knob("AM", 2.0) as usize,
-        units: knob("AU", 12.0) as usize,
-        epochs: knob("AE", 8.0) as usize,
-        rate: knob("AR", 0.2),
-        dropout: knob("AD", 0.2),
+        members: knob("AM", 4.0) as usize,
+        units: knob("AU", 0.0) as usize,
+        epochs: knob("AE", 20.0) as usize,
+        rate: knob("AR", 0.4),
+        damping: knob("AG", 1.0),
+        dropout: knob("AD", 0.3),
         decay: knob("AL", 1e-4),
         min_servers: 2,
     }
 }
 fn tools() -> Settings {
     Settings {
-        members: knob("M", 2.0) as usize,
-        units: knob("U", 24.0) as usize,
-        epochs: knob("E", 10.0) as usize,
+        members: knob("M", 4.0) as usize,
+        units: knob("U", 32.0) as usize,
+        epochs: knob("E", 16.0) as usize,
         rate: knob("R", 0.15),
-        dropout: knob("D", 0.25),
+        damping: knob("G", 3.0),
+        dropout: knob("D", 0.45),
         decay: knob("L", 1e-4),
         min_servers: knob("S", 3.0) as usize,
     }
@@ -97,9 +99,9 @@ fn train(servers: &[&Server]) -> Result<Vec<u8>> {
     for (view, group) in views.iter().zip(&groups) {
         for ((server, tool), arguments) in view.tools.iter().zip(group.argument_features()) {
             for (pointer, features) in arguments {
-                let targets =
-                    ROLES.map(|role| tool.roles.get(plain(pointer)).is_some_and(|label| label.starts_with(role)));
-                samples.push(Sample::new(&features, targets.into(), view.weight, *server));
+                let has = |role| tool.roles.get(plain(pointer)).is_some_and(|label| label.starts_with(role));
+                let targets = ROLES.into_iter().enumerate().map(|(output, role)| (vec![output], has(role)));
+                samples.push(Sample::new(&features, targets.collect(), view.weight, *server));
             }
         }
     }
@@ -107,14 +109,23 @@ fn train(servers: &[&Server]) -> Result<Vec<u8>> {
     let (model, _) = Model::read(&first).ok_or("the model of arguments is malformed")?;
 
     samples.clear();
-    let outputs = outputs();
+
     for (view, group) in views.iter().zip(&groups) {
         for ((server, tool), features) in view.tools.iter().zip(group.tool_features(&model)) {
-            let has = |output: &&str| tool.capabilities.iter().any(|capability| capability.starts_with(output));
-            samples.push(Sample::new(&features, outputs.iter().map(has).collect(), view.weight, *server));
+            samples.push(Sample::new(&features, targets(tool), view.weight, *server));
         }
     }
     Ok([first.as_slice(), &network::fit(&samples, &tools())].concat())
+}
+
+/// Each family, and the actions within those that the tool touches.
+fn targets(tool: &Labelled) -> Vec<Target> {
+    let has = |of: &Outputs| tool.capabilities.iter().any(|label| label == of.capability.name());
+    let touches = |family| outputs().any(|of| of.family == family && has(&of));
+    let mut targets: Vec<Target> = outputs().map(|of| (vec![of.family], touches(of.family))).collect();
+    targets.dedup();
+    targets.extend(outputs().filter(|of| touches(of.family)).filter_map(|of| Some((of.action?.into(), has(&of)))));
+    targets
 }
 
 fn test(weights: &[u8], tools: &[Labelled], score: &mut Score) -> Result<()> {

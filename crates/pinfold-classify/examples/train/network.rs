@@ -6,20 +6,21 @@ use pinfold_classify::training::{Feature, sigmoid};
 
 use crate::random::Random;
 
-pub fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}
+pub use pinfold_classify::knob;
+
+/// The outputs whose sum is one logit, and whether what it stands for is so.
+pub type Target = (Vec<usize>, bool);
 
 pub struct Sample {
     pub features: Vec<(u32, f32)>,
-    pub targets: Vec<bool>,
+    pub targets: Vec<Target>,
     /// How often it is drawn in an epoch, from 0 to 1.
     pub weight: f32,
     pub server: usize,
 }
 
 impl Sample {
-    pub fn new(features: &[Feature], targets: Vec<bool>, weight: f32, server: usize) -> Self {
+    pub fn new(features: &[Feature], targets: Vec<Target>, weight: f32, server: usize) -> Self {
         Self {
             features: features.iter().map(|feature| (feature.key, feature.value)).collect(),
             targets,
@@ -35,6 +36,8 @@ pub struct Settings {
     pub units: usize,
     pub epochs: usize,
     pub rate: f32,
+    /// The squared gradient that a weight starts with, so that a rare feature moves slowly.
+    pub damping: f32,
     pub dropout: f32,
     pub decay: f32,
     /// A feature is kept if this many servers have it. One server's own words say nothing of the next.
@@ -71,12 +74,17 @@ pub fn fit(samples: &[Sample], settings: &Settings) -> Vec<u8> {
         sample.features.iter().filter_map(|(key, value)| Some((keys.binary_search(key).ok()?, *value))).collect()
     };
     let mut order: Vec<_> = samples.iter().map(|sample| (sample, indexed(sample))).collect();
-    let outputs = samples.first().map_or(0, |sample| sample.targets.len());
+    let outputs = samples
+        .iter()
+        .flat_map(|sample| &sample.targets)
+        .flat_map(|(outputs, _)| outputs)
+        .max()
+        .map_or(0, |last| last + 1);
 
     let mut random = Random::default();
     let mut members = Vec::new();
     for _ in 0..settings.members {
-        let mut network = Network::new(keys.len(), outputs, settings.units, &mut random);
+        let mut network = Network::new(keys.len(), outputs, settings, &mut random);
         for _ in 0..settings.epochs {
             random.shuffle(&mut order);
             for (sample, features) in &order {
@@ -93,11 +101,10 @@ pub fn fit(samples: &[Sample], settings: &Settings) -> Vec<u8> {
 }
 
 impl Network {
-    fn new(features: usize, outputs: usize, units: usize, random: &mut Random) -> Self {
-        let g0 = knob("G0", 0.1);
+    fn new(features: usize, outputs: usize, &Settings { units, damping, .. }: &Settings, random: &mut Random) -> Self {
         let mut weights = |zeros, count, spread: f32| -> Vec<Weight> {
             let drawn = (0..count).map(|_| (random.unit() - 0.5) * spread);
-            std::iter::repeat_n(0.0, zeros).chain(drawn).map(|value| Weight(value, g0)).collect()
+            std::iter::repeat_n(0.0, zeros).chain(drawn).map(|value| Weight(value, damping)).collect()
         };
         Self {
             bias: weights(outputs, units, 0.0),
@@ -106,7 +113,7 @@ impl Network {
         }
     }
 
-    fn learn(&mut self, features: &[(usize, f32)], targets: &[bool], &Settings { rate, decay, .. }: &Settings) {
+    fn learn(&mut self, features: &[(usize, f32)], targets: &[Target], &Settings { rate, decay, .. }: &Settings) {
         let mut sums: Vec<f32> = self.bias.iter().map(|weight| weight.0).collect();
         for (row, value) in features {
             sums.iter_mut()
@@ -114,11 +121,18 @@ impl Network {
                 .for_each(|(sum, weight)| *sum += weight.0 * value);
         }
         // From here on, each sum gives way to its gradient.
-        let (outputs, units) = sums.split_at_mut(targets.len());
+        let (outputs, units) = sums.split_at_mut(self.bias.len() - self.hidden.len());
         for (unit, weights) in units.iter().zip(&self.hidden) {
             outputs.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight.0 * unit.max(0.0));
         }
-        outputs.iter_mut().zip(targets).for_each(|(sum, target)| *sum = sigmoid(*sum) - f32::from(*target));
+        let logits = outputs.to_vec();
+        outputs.fill(0.0);
+        for (summed, is_so) in targets {
+            let error = sigmoid(summed.iter().filter_map(|output| logits.get(*output)).sum()) - f32::from(*is_so);
+            summed
+                .iter()
+                .for_each(|output| outputs.get_mut(*output).into_iter().for_each(|gradient| *gradient += error));
+        }
         for (unit, weights) in units.iter_mut().zip(&mut self.hidden) {
             let activity = std::mem::take(unit);
             if activity > 0.0 {
