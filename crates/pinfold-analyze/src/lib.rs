@@ -1,62 +1,82 @@
-//! Turns a tool call into effects. What can't be read from the call is an unseen target, never an absent one.
+//! Turns a call into effects. What can't be read from it is an unseen target, never an absent one.
 //!
 //! This crate is internal to pinfold. The stable API is the `pinfold` crate.
 
 #![forbid(unsafe_code)]
 
-mod declared;
-mod pointer;
+mod files;
+mod findings;
+mod limits;
+mod network;
+mod patch;
+mod programs;
+mod python;
+mod shell;
+mod sql;
+mod text;
+mod tool;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::Arc;
 
-use pinfold_policy::{Capability, Declaration, Effect, Machine};
-use serde_json::Value;
+pub use pinfold_classify::{Argument, Classification, Definition, Language, PathUse, Role, read_definitions};
+use pinfold_policy::{Caller, Conduct, Policy, Prospects};
 
-/// What a call would do.
-#[derive(Debug, Default)]
-pub struct Analysis {
-    /// Its effects, each once.
-    pub effects: Vec<Effect>,
-    /// Whether it also starts a program that could do anything.
-    pub is_opaque: bool,
-}
+use crate::findings::Findings;
+pub use crate::limits::SOURCE as MAX_SOURCE;
+use crate::programs::{Process, Rank};
+pub use crate::tool::Catalog;
 
 /// Why a call can't be judged. Such a call is denied.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct AnalysisError(String);
 
-/// Where a call is made.
+/// Who makes a call, where, and under which rules. The rules say how far a tree must be looked through.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
+    /// The policy.
+    pub policy: &'a Arc<Policy>,
+    /// The agent, the tool and its arguments.
+    pub caller: Caller<'a>,
     /// Where relative paths start.
     pub folder: &'a Path,
-    /// The user's environment.
-    pub machine: &'a Machine,
 }
 
-/// The effects of a call to a tool that the policy describes by `declarations`.
-pub fn analyze(
-    declarations: &[&Declaration],
-    arguments: &Value,
-    context: Context<'_>,
-) -> Result<Analysis, AnalysisError> {
-    let mut analysis = Analysis::default();
-    for declaration in declarations {
-        declared::add(&mut analysis, declaration, arguments, context)?;
+impl Context<'_> {
+    /// What the caller's call of its tool would do.
+    pub fn call(self, catalog: &Catalog) -> Result<Conduct, AnalysisError> {
+        tool::analyze(self, catalog)
     }
-    if declarations.iter().all(|declaration| declaration.capabilities.is_none()) {
-        // Nothing says what this tool does, so it might do anything.
-        let all = Capability::ALL.iter().filter(|capability| **capability != Capability::Tool);
-        all.for_each(|capability| analysis.add(Effect::unseen(*capability)));
-    }
-    Ok(analysis)
-}
 
-impl Analysis {
-    fn add(&mut self, effect: Effect) {
-        if !self.effects.contains(&effect) {
-            self.effects.push(effect);
-        }
+    /// The caller's tool as the policy describes it, and what its calls do. `guess` is the classifier's answer.
+    pub fn prospects(self, guess: &Classification) -> Result<(Classification, Prospects), AnalysisError> {
+        tool::prospects(self, guess)
+    }
+
+    /// What a program would do with these words, which no shell reads.
+    pub fn command(self, words: &[String]) -> Result<Conduct, AnalysisError> {
+        self.read(|findings, process| drop(programs::run(findings, words, process, Rank::Main)))
+    }
+
+    /// What source code would do with these arguments.
+    pub fn code(self, source: &str, language: Language, arguments: &[String]) -> Result<Conduct, AnalysisError> {
+        self.read(|findings, process| match language {
+            Language::Shell => {
+                programs::note(findings, &["sh".to_owned()], process, Rank::Incidental);
+                shell::read(findings, source, arguments, process);
+            }
+            _ => tool::run_code(findings, source, Some(language), process),
+        })
+    }
+
+    fn read(self, work: impl FnOnce(&mut Findings<'_>, &Process)) -> Result<Conduct, AnalysisError> {
+        let mut findings = Findings::new(self.policy, self.caller, self.folder);
+        let process = Process::in_folder(Some(self.folder.to_owned()));
+        // The parsers are others' code, and are given hostile text.
+        let done = catch_unwind(AssertUnwindSafe(|| work(&mut findings, &process)));
+        done.map_err(|_| AnalysisError("reading it failed, which is a bug in pinfold".to_owned()))?;
+        findings.finish()
     }
 }

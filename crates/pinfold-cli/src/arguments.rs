@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
-use pinfold::{Builder, ExecutorName, Guard};
+use pinfold::{Builder, ExecutorName, Guard, Language};
 
 /// A firewall and sandbox for AI agents' tool calls.
 #[derive(Parser)]
@@ -55,8 +55,10 @@ pub(crate) enum Command {
     Can(Can),
     /// Judge calls from standard input, one {"tool", "arguments", "agent"?} a line
     #[command(after_help = "Exits as `can` does, for the strictest verdict.")]
-    Check,
-    /// Decide on a command, then run it in a sandbox
+    Check(Check),
+    /// Say what each tool in a file of definitions can do, and what the policy would do to it
+    Classify(Classify),
+    /// Decide on a command or on source code, then run it in a sandbox
     #[command(after_help = "Exits with the command's code, or 124 for a time-out, 125 for an error of pinfold's own, \
                             126 if it is denied, 127 if it isn't found, 137 if it ran out of memory.")]
     Run(Run),
@@ -82,6 +84,23 @@ pub(crate) struct Can {
 }
 
 #[derive(Args)]
+pub(crate) struct Check {
+    /// The tools' definitions, as MCP, Anthropic or OpenAI write them
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub tools: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct Classify {
+    /// The tools' definitions, as MCP, Anthropic or OpenAI write them; - is standard input
+    #[arg(value_hint = ValueHint::FilePath)]
+    pub file: PathBuf,
+    /// Give the evidence for each tool
+    #[arg(long)]
+    pub why: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Run {
     /// The tool whose settings apply
     #[arg(long, value_name = "NAME", default_value = "run")]
@@ -89,6 +108,9 @@ pub(crate) struct Run {
     /// Where it runs [default: as the policy says]
     #[arg(long, value_name = "NAME")]
     pub executor: Option<ExecutorName>,
+    /// Run a file of python, sh or javascript, which stands in place of the program; - is standard input
+    #[arg(long, value_name = "LANGUAGE")]
+    pub lang: Option<Language>,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,

@@ -91,7 +91,9 @@ impl Effect {
                 let words = shlex::split(target).and_then(|words| Command::new(words, folder, machine));
                 Target::Command(words.ok_or_else(|| EffectError(format!("`{target}` isn't a command")))?)
             }
-            Family::Repo | Family::Db | Family::Message | Family::Tool | Family::Python => Target::Name(target.to_owned()),
+            Family::Repo | Family::Db | Family::Message | Family::Tool | Family::Python => {
+                Target::Name(target.to_owned())
+            }
             Family::Unscoped => return Err(EffectError(format!("`{capability}` takes no scope"))),
         };
         Ok(Self { capability, target })
@@ -102,7 +104,9 @@ impl Effect {
         let capability = self.capability;
         match &self.target {
             Target::Unseen => capability.to_string(),
-            Target::File(path) | Target::Within(path) => format!("{capability}:{}", shorten(path.as_path(), workspace).display()),
+            Target::File(path) | Target::Within(path) => {
+                format!("{capability}:{}", shorten(path.as_path(), workspace).display())
+            }
             Target::Endpoint(endpoint) => format!("{capability}:{endpoint}"),
             Target::Listen(port) => format!("{capability}:listen:{port}"),
             Target::Socket(path) => format!("{capability}:unix:{}", shorten(path.as_path(), workspace).display()),

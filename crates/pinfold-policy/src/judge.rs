@@ -150,7 +150,10 @@ pub(crate) fn setting<T>(layer: &Layer, caller: &Caller<'_>, key: impl Fn(&Setti
 impl<'a> Judge<'a> {
     /// Judges a call that has these effects. The strictest verdict wins.
     pub fn decide(&self, effects: &[Effect]) -> Decision {
-        self.decide_call(&Conduct { effects: effects.iter().map(|e| (e.clone(), None)).collect(), ..Conduct::default() })
+        self.decide_call(&Conduct {
+            effects: effects.iter().map(|e| (e.clone(), None)).collect(),
+            ..Conduct::default()
+        })
     }
 
     /// Judges all that a call would do. The strictest verdict wins.
@@ -188,6 +191,17 @@ impl<'a> Judge<'a> {
         self.find_in_layers(effect).enumerate().filter_map(weight).max()
     }
 
+    /// Whether a deny or an ask covers `capability` everywhere.
+    pub fn forbids_all(&self, capability: Capability) -> bool {
+        let is_whole = |rule: &Rule| !rule.allows() && rule.scope == Scope::Everywhere && rule.except.is_empty();
+        (0..self.policy.layers.len()).any(|at| self.in_force(capability, at).any(is_whole))
+    }
+
+    /// Whether the user's own policy, apart from the workspace's, forbids `effect`.
+    pub fn user_forbids(&self, effect: &Effect) -> bool {
+        self.find_in_layers(effect).skip(1).any(|finding| finding.verdict != Verdict::Allow)
+    }
+
     /// Judges the agent, and the tool's name and arguments.
     fn admit(&self) -> Finding<'a> {
         self.policy.layers.iter().find_map(|layer| self.objection(layer)).map_or(Finding::UNOPPOSED, Finding::deny)
@@ -213,14 +227,14 @@ impl<'a> Judge<'a> {
     }
 
     /// The `allow_tools` that leaves `tool` out, if one does.
-    fn unlisted_tool(&self, layer: &'a Layer, tool: &str) -> Option<&'a Place> {
+    pub(crate) fn unlisted_tool(&self, layer: &'a Layer, tool: &str) -> Option<&'a Place> {
         let of_roles = layer.agent(self.caller.agent).into_iter().flat_map(|agent| &agent.allow_tools);
         let lists = layer.allow_tools.iter().chain(of_roles);
-        let listed = lists.clone().any(|list| list.value.iter().any(|name| name.matches(tool)));
+        let listed = lists.clone().any(|list| list.value.iter().any(|name| name.matches_tool(tool)));
         lists.last().filter(|_| !listed).map(|list| &list.place)
     }
 
-    fn find(&self, effect: &Effect) -> Finding<'a> {
+    pub(crate) fn find(&self, effect: &Effect) -> Finding<'a> {
         let finding = self.find_in_layers(effect).fold(Finding::UNOPPOSED, Finding::or_stricter);
         if matches!(effect.target, Target::Within(_)) { self.within(finding) } else { finding }
     }
@@ -242,7 +256,9 @@ impl<'a> Judge<'a> {
                 (None, _) => Finding { verdict: layer.default(), ground: Ground::Default(layer) },
             };
             match &effect.target {
-                Target::Command(command) => self.unseen_words(command, at).into_iter().fold(finding, Finding::or_stricter),
+                Target::Command(command) => {
+                    self.unseen_words(command, at).into_iter().fold(finding, Finding::or_stricter)
+                }
                 _ => finding,
             }
         })
@@ -252,9 +268,13 @@ impl<'a> Judge<'a> {
         self.policy.rules.get(id)
     }
 
+    pub(crate) fn is_switched_on(&self, rule: &Rule) -> bool {
+        rule.group == Group::ALWAYS || self.groups.contains(&rule.group)
+    }
+
     /// Whether `rule` is in force for this caller. Without an effect, a condition that needs one is taken to hold.
     pub(crate) fn holds(&self, rule: &Rule, effect: Option<&Effect>) -> bool {
-        (rule.group == Group::ALWAYS || self.groups.contains(&rule.group))
+        self.is_switched_on(rule)
             && rule.when.as_ref().is_none_or(|when| {
                 let effect = match effect.filter(|effect| effect.target != Target::Unseen || !when.sees_effect) {
                     Some(effect) => effect.describe(&self.policy.workspace),

@@ -63,8 +63,11 @@ impl Layer {
 
     /// The blocks under `[tools]` that cover `tool`, its own first.
     pub(crate) fn tool(&self, tool: &str) -> impl Iterator<Item = &Settings> {
-        let globs = self.tool_globs.iter().filter(move |glob| glob.as_str() != tool && glob.matches(tool));
-        self.tools.get(tool).into_iter().chain(globs.filter_map(|glob| self.tools.get(glob.as_str())))
+        let names = [Some(tool), crate::scope::own_name(tool)];
+        let globs =
+            self.tool_globs.iter().filter(move |glob| !names.contains(&Some(glob.as_str())) && glob.matches_tool(tool));
+        let named = names.map(|name| self.tools.get(name?));
+        named.into_iter().flatten().chain(globs.filter_map(|glob| self.tools.get(glob.as_str())))
     }
 
     /// Checks every role's inheritance, and gives each agent all that it inherits.

@@ -9,6 +9,7 @@ use crate::builtin::{self, Toolchains};
 use crate::capability::Capability;
 use crate::decision::{RuleRef, Verdict};
 use crate::effect::Effect;
+use crate::endpoint::Endpoint;
 use crate::error::PolicyError;
 use crate::git::Repository;
 use crate::index::Index;
@@ -154,10 +155,16 @@ impl Policy {
         self.rules.iter().filter(|rule| rule.layer.is_some()).count()
     }
 
-    /// What each layer says that `tool` does. All of them count, so that a repository can't talk a tool down.
-    pub fn declarations(&self, tool: &str) -> Vec<&Declaration> {
+    /// What each layer says that `tool` does: the workspace's, then the user's if there is one.
+    pub fn declarations(&self, tool: &str) -> Vec<Option<&Declaration>> {
         let says = |found: &&Declaration| found.capabilities.is_some() || found.arguments.is_some();
-        self.layers.iter().filter_map(|layer| layer.tool(tool).map(|block| &block.declaration).find(says)).collect()
+        self.layers.iter().map(|layer| layer.tool(tool).map(|block| &block.declaration).find(says)).collect()
+    }
+
+    /// The hosts in a tool's `allow_network`, which stand in where a call names none.
+    pub fn hosts(&self, tool: &str) -> &[Endpoint] {
+        let mut blocks = self.layers.iter().flat_map(|layer| layer.tool(tool));
+        blocks.find(|block| !block.hosts.is_empty()).map_or(&[], |block| &block.hosts)
     }
 }
 

@@ -19,6 +19,8 @@ pub(crate) struct Settings {
     pub timeout: Option<Duration>,
     pub home: Option<Home>,
     pub network: Option<Group>,
+    /// The hosts in `allow_network`, unless one is a pattern.
+    pub hosts: Vec<Endpoint>,
     pub filesystem: Option<Group>,
     pub approval: Option<Group>,
     pub allow_subprocess: Option<bool>,
@@ -48,8 +50,6 @@ pub struct Declaration {
     pub capabilities: Option<Vec<Capability>>,
     /// The role of each argument, by JSON Pointer, if the policy says.
     pub arguments: Option<Vec<(String, ArgumentRole)>>,
-    /// The hosts in its `allow_network`, which stand in where a call names none.
-    pub hosts: Vec<Endpoint>,
 }
 
 impl Settings {

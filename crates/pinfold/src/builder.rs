@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use pinfold_analyze::Catalog;
 use pinfold_policy::{Machine, Policy};
 
 use crate::adoption::Adopted;
@@ -69,6 +70,7 @@ impl Builder {
             agent: self.agent.unwrap_or_else(default),
             session: self.session.unwrap_or_else(default),
             folder,
+            catalog: Catalog::default(),
         })
     }
 

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pinfold_analyze::{Context, analyze};
-use pinfold_policy::{Caller, Decision, Effect, Policy, Verdict};
+use pinfold_analyze::{AnalysisError, Catalog, Context};
+use pinfold_policy::{Caller, Capability, Conduct, Decision, Effect, Policy, Target};
 
 use crate::adoption;
 use crate::builder::Builder;
@@ -23,6 +23,7 @@ pub struct Guard {
     pub(crate) agent: String,
     pub(crate) session: String,
     pub(crate) folder: PathBuf,
+    pub(crate) catalog: Catalog,
 }
 
 impl Guard {
@@ -59,31 +60,41 @@ impl Guard {
     pub fn can_as(&self, effect: &str, tool: Option<&str>, sandboxed: bool) -> Result<Decision, Error> {
         let effect =
             Effect::parse(effect, &self.folder, self.policy.machine()).map_err(|e| Error::Input(e.to_string()))?;
-        Ok(self.policy.judge(Caller { tool, sandboxed, ..Caller::agent(&self.agent) }).decide(&[effect]))
+        Ok(self.judge_effect(Caller { tool, sandboxed, ..Caller::agent(&self.agent) }, effect, &self.folder))
     }
 
     /// Judges a call that runs with no sandbox behind it, and records nothing. One that can't be judged is denied.
     pub fn check(&self, call: &Call) -> Decision {
         let Some(arguments) = call.object() else { return Decision::refusal("a call's `arguments` must be an object") };
         let agent = call.agent.as_deref().unwrap_or(&self.agent);
-        self.judge_call(Caller { tool: Some(&call.tool), arguments: &arguments, ..Caller::agent(agent) }, &self.folder)
+        let tool = self.catalog.full_name_of(&call.tool).unwrap_or(&call.tool);
+        self.judge_call(Caller { tool: Some(tool), arguments: &arguments, ..Caller::agent(agent) }, &self.folder)
     }
 
     pub(crate) fn judge_call(&self, caller: Caller<'_>, folder: &Path) -> Decision {
-        let tool = caller.tool.unwrap_or_default();
-        let (declarations, judge) = (self.policy.declarations(tool), self.policy.judge(caller));
-        let mut decision =
-            match analyze(&declarations, caller.arguments, Context { folder, machine: self.policy.machine() }) {
-                Ok(analysis) if analysis.is_opaque => judge.decide(&analysis.effects),
-                Ok(analysis) => judge.decide(&analysis.effects),
-                Err(error) => return Decision::refusal(&format!("this call can't be judged: {error}")),
-            };
-        let is_undeclared = declarations.iter().all(|declaration| declaration.capabilities.is_none());
-        if is_undeclared && decision.verdict != Verdict::Allow && judge.decide(&[]).verdict == Verdict::Allow {
-            let tool = pinfold_policy::printable(tool);
-            decision.reason +=
-                &format!(". `{tool}` might do anything, since no `capabilities` under [tools] say what it does");
+        self.judge(caller, folder, |context| context.call(&self.catalog))
+    }
+
+    /// An `exec` effect stands for each command that its words start, as a rule finds those behind wrappers.
+    pub(crate) fn judge_effect(&self, caller: Caller<'_>, effect: Effect, folder: &Path) -> Decision {
+        let Target::Command(command) = &effect.target else { return self.policy.judge(caller).decide(&[effect]) };
+        self.judge(caller, folder, |context| {
+            let mut effects = context.command(&command.words())?.effects;
+            effects.retain(|(effect, _)| effect.capability == Capability::Exec);
+            Ok(Conduct { effects, ..Conduct::default() })
+        })
+    }
+
+    /// Judges what `read` finds. What can't be read within the limits is denied.
+    pub(crate) fn judge(
+        &self,
+        caller: Caller<'_>,
+        folder: &Path,
+        read: impl FnOnce(Context<'_>) -> Result<Conduct, AnalysisError>,
+    ) -> Decision {
+        match read(Context { policy: &self.policy, caller, folder }) {
+            Ok(conduct) => self.policy.judge(caller).decide_call(&conduct),
+            Err(error) => Decision::refusal(&format!("this call can't be judged: {error}")),
         }
-        decision
     }
 }

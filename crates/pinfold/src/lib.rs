@@ -24,20 +24,24 @@
 mod adoption;
 mod builder;
 mod call;
+mod code;
 mod doctor;
 mod error;
 mod guard;
 mod run;
+mod tools;
 mod validate;
 
 #[doc(hidden)]
 pub use pinfold_policy::printable;
-pub use pinfold_policy::{Decision, ExecutorName, PolicyError, RuleRef, Verdict, Warning, json_schema};
+pub use pinfold_policy::{Decision, ExecutorName, Outlook, PolicyError, RuleRef, Verdict, Warning, json_schema};
 pub use pinfold_sandbox::{Control, Enforced, Feature, Input, Outcome, Output, Status, Usage, Violation};
 
 pub use crate::builder::Builder;
 pub use crate::call::Call;
+pub use crate::code::{Code, Language};
 pub use crate::error::Error;
 pub use crate::guard::Guard;
 pub use crate::run::Run;
+pub use crate::tools::{Classification, Tool};
 pub use crate::validate::{TestResult, Validation};

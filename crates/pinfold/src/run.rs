@@ -1,23 +1,25 @@
 //! Decides on a command, and runs it confined.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pinfold_policy::{Caller, Capability, Command, Effect, ExecutorName, SafetyPolicy, Target, Verdict};
+use pinfold_policy::{Access, Caller, Command, ExecutorName, SafetyPolicy, Verdict};
 use pinfold_sandbox::{Control, Input, Job, Outcome, Output, Status, Violation, executor};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::adoption;
+use crate::code::Code;
 use crate::error::Error;
 use crate::guard::Guard;
 
-/// A command to run. Unless told otherwise it has no input, and its output is captured.
+/// A command or code to run. Unless told otherwise it has no input, and its output is captured.
 #[derive(Clone)]
 #[must_use]
 pub struct Run {
     job: Job,
+    code: Option<Code>,
     tool: String,
     executor: Option<ExecutorName>,
 }
@@ -26,7 +28,12 @@ impl Run {
     /// A program and its arguments. No shell reads them.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let job = Job { command: command.into_iter().map(Into::into).collect(), ..Job::default() };
-        Self { job, tool: "run".to_owned(), executor: None }
+        Self { job, code: None, tool: "run".to_owned(), executor: None }
+    }
+
+    /// Source code, and the arguments that it is given.
+    pub fn code(code: Code, arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { code: Some(code), ..Self::new(arguments) }
     }
 
     /// The tool whose call this is, and whose settings apply. Otherwise it is `run`.
@@ -65,7 +72,7 @@ impl Run {
 }
 
 impl Guard {
-    /// Judges the command's words and, if they are allowed, runs it in a sandbox that holds it to the same rules.
+    /// Judges the command or the code and, if it is allowed, runs it in a sandbox that holds it to the same rules.
     ///
     /// A denial is an outcome, with [`Status::Denied`]. The sandbox dies with the calling thread.
     pub fn run(&self, run: Run) -> Result<Outcome, Error> {
@@ -75,13 +82,22 @@ impl Guard {
             Some(file) if !adoption::unsealed_parts(&self.policy).is_empty() => adoption::adopt(&self.policy, file)?,
             _ => {}
         }
-        if run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
-            return Err(Error::Input("a command can't hold a NUL byte".to_owned()));
+        let has_nul = run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0));
+        if has_nul || run.code.as_ref().is_some_and(|code| code.text.contains('\0')) {
+            return Err(Error::Input("a command or code can't hold a NUL byte".to_owned()));
         }
-        let words: Vec<String> = run.job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        let program = Command::new(words.clone(), &self.folder, self.policy.machine());
+        let given = run.job.command.iter().map(|word| word.to_string_lossy().into_owned());
+        let words: Vec<String> = run.code.iter().map(|code| code.interpreter().to_owned()).chain(given).collect();
+        let program = Command::new(
+            words.iter().take(if run.code.is_some() { 1 } else { usize::MAX }).cloned().collect(),
+            &self.folder,
+            self.policy.machine(),
+        );
         let program = program.ok_or_else(|| Error::Input("name a program to run".to_owned()))?;
-        let arguments = json!({ "command": program.line(), "argv": words });
+        let arguments = match &run.code {
+            Some(code) => json!({ "code": code.text, "language": code.language.to_string(), "argv": words }),
+            None => json!({ "command": program.line(), "argv": words }),
+        };
         let caller = Caller {
             agent: &self.agent,
             tool: Some(&run.tool),
@@ -89,13 +105,18 @@ impl Guard {
             program: Some(&program),
             sandboxed: true,
         };
-        let exec = Effect { capability: Capability::Exec, target: Target::Command(program.clone()) };
-        let decision = self.policy.judge(caller).decide(&[exec]);
+        let decision = self.judge(caller, &self.folder, |context| match &run.code {
+            Some(code) => context.code(&code.text, code.language.into(), words.get(1..).unwrap_or_default()),
+            None => context.command(&words),
+        });
 
         let mut outcome = match decision.verdict {
             Verdict::Allow => {
                 let safety = SafetyPolicy::new(&self.policy, caller);
-                let job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job };
+                let mut job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job };
+                if let Some(code) = &run.code {
+                    self.put_code(code, &mut job, &safety)?;
+                }
                 let ran =
                     executor(run.executor.unwrap_or(safety.executor)).and_then(|executor| executor.run(&job, &safety));
                 let mut outcome = ran.map_err(|error| Error::Sandbox(error.to_string()))?;
@@ -112,6 +133,23 @@ impl Guard {
             .extend(slip.map(|known| format!("the policy has settings for `{known}`, and none for `{}`", run.tool)));
         outcome.decision = Some(decision);
         Ok(outcome)
+    }
+
+    /// Makes the job's words the arguments of `code`.
+    fn put_code(&self, code: &Code, job: &mut Job, safety: &SafetyPolicy) -> Result<(), Error> {
+        let is_readable = |file: &Path| {
+            file.starts_with(self.workspace()) && safety.allow_filesystem.at(file).access.contains(Access::READ)
+        };
+        let (words, is_fed) = code.command(is_readable);
+        job.command.splice(..0, words);
+        if is_fed && matches!(job.input, Input::Bytes(_)) {
+            return Err(Error::Input(
+                "code of more than 128 KiB can have input only from a file in the workspace".to_owned(),
+            ));
+        } else if is_fed {
+            job.input = Input::Bytes(code.text.clone().into_bytes());
+        }
+        Ok(())
     }
 
     fn session_home(&self) -> Option<PathBuf> {

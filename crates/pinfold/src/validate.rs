@@ -68,7 +68,7 @@ impl Guard {
         let (agent, tool) = (test.agent.as_deref().unwrap_or(&self.agent), test.tool.as_deref());
         let caller = Caller { agent, tool, arguments: &test.arguments, program: None, sandboxed: test.sandboxed };
         let decision = match &test.subject {
-            TestSubject::Effect(effect) => self.policy.judge(caller).decide(std::slice::from_ref(effect)),
+            TestSubject::Effect(effect) => self.judge_effect(caller, effect.clone(), self.workspace()),
             TestSubject::Call => self.judge_call(caller, self.workspace()),
         };
         TestResult {

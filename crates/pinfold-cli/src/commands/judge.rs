@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 use pinfold::{Call, Decision, Verdict};
 
 use super::Exit;
-use crate::arguments::{Can, Options};
+use crate::arguments::{Can, Check, Options};
 use crate::print;
 
 /// The longest call, in bytes.
@@ -18,8 +18,14 @@ pub(super) fn can(options: &Options, can: &Can) -> Exit {
 }
 
 /// Each call gets its line at once, even one that can't be read, so that answers stay in step with calls.
-pub(super) fn check(options: &Options) -> Exit {
-    let guard = options.builder().build()?;
+pub(super) fn check(options: &Options, asked: &Check) -> Exit {
+    let mut guard = options.builder().build()?;
+    for file in &asked.tools {
+        if file.as_os_str() == "-" {
+            return Err("--tools takes a file, since the calls come from standard input".into());
+        }
+        guard.define(&super::classify::read_tools(file)?);
+    }
     let (mut input, mut line) = (io::stdin().lock(), Vec::new());
     let (mut strictest, mut has_failed) = (Verdict::Allow, false);
     for number in 1_u64.. {

@@ -1,5 +1,6 @@
 //! What each command does. Each returns its exit code.
 
+mod classify;
 mod judge;
 mod policy;
 mod run;
@@ -19,7 +20,8 @@ pub(crate) fn dispatch(Cli { command, options }: &Cli) -> Exit {
         Command::Validate => policy::validate(options),
         Command::Doctor => run::doctor(options),
         Command::Can(can) => judge::can(options, can),
-        Command::Check => judge::check(options),
+        Command::Check(check) => judge::check(options, check),
+        Command::Classify(asked) => classify::classify(options, asked),
         Command::Run(run) => run::run(options, run),
         Command::Schema => emit(pinfold::json_schema().as_bytes()),
         Command::Completions { shell } => {

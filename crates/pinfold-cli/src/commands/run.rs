@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use pinfold::{Control, Guard, Input, Output};
+use pinfold::{Code, Control, Guard, Input, Output};
 use serde_json::json;
 
 use super::Exit;
@@ -12,8 +12,13 @@ use crate::print;
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     // The process exits next, which frees it faster.
     let guard = ManuallyDrop::new(options.builder().build()?);
-    let mut run =
-        pinfold::Run::new(&asked.command).tool(&asked.tool).input(Input::Inherit).control(Control::of_this_process()?);
+    let run = match (asked.lang, asked.command.split_first()) {
+        (Some(language), Some((file, arguments))) => {
+            pinfold::Run::code(Code::read(language, file.as_ref())?, arguments)
+        }
+        _ => pinfold::Run::new(&asked.command),
+    };
+    let mut run = run.tool(&asked.tool).input(Input::Inherit).control(Control::of_this_process()?);
     if let Some(executor) = asked.executor {
         run = run.executor(executor);
     }

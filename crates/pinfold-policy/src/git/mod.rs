@@ -48,6 +48,11 @@ impl Repository {
         Ok(Some(Self { top: top.to_owned(), common, worktrees }))
     }
 
+    /// The file that holds the repository's own settings.
+    pub fn config_file(&self) -> PathBuf {
+        self.common.join("config")
+    }
+
     /// The files and folders from which git later runs code, or learns where to find such files.
     pub(crate) fn controls(&self, machine: &Machine) -> Result<Vec<PathBuf>> {
         let modules = submodules(&self.common.join("modules"))?;
@@ -61,7 +66,7 @@ impl Repository {
         for module in &modules {
             controls.extend(checkout_of(module)?.map(|top| top.join(".git")));
         }
-        let config = GitConfig::read(&self.common.join("config"), machine);
+        let config = GitConfig::read(&self.config_file(), machine);
         // `/dev/null` is the usual way to have no hooks.
         if let Some(hooks) = config.get("core", "hookspath").filter(|hooks| !hooks.starts_with("/dev/")) {
             controls.extend(self.worktrees.iter().map(|top| top.join(machine.expand_home(Path::new(hooks)))));

@@ -15,7 +15,7 @@ use crate::capability::{Capability, Family};
 use crate::effect::{Effect, Target};
 use crate::endpoint::{Endpoint, Host};
 use crate::rule::{Rule, RuleId};
-use crate::scope::{Hosts, NamePattern, Scope, table};
+use crate::scope::{Hosts, NamePattern, Scope, own_name, table};
 
 pub(crate) type Matches = SmallVec<[RuleId; 8]>;
 
@@ -105,6 +105,11 @@ impl Index {
                         && !rule.except.iter().any(|scope| scope.matches(target, family, rule.exception_verdict()))
                 };
                 let mut found = self.candidates(family, target);
+                if let (Family::Tool, Target::Name(tool)) = (family, target) {
+                    found.extend(
+                        own_name(tool).into_iter().flat_map(|own| self.candidates(family, &Target::Name(own.into()))),
+                    );
+                }
                 found.extend_from_slice(self.unscoped(capability));
                 found.retain(|id| rules.get(*id).is_some_and(holds));
                 found

@@ -81,7 +81,7 @@ impl Loader<'_> {
             };
             settings.network = Some(self.narrow("allow_network", place, Verdict::Deny, denied, &hosts)?);
             let endpoint = |host: &Text| host.get_ref().trim().parse::<HostPattern>().ok()?.endpoint();
-            settings.declaration.hosts = hosts.iter().map(endpoint).collect::<Option<_>>().unwrap_or_default();
+            settings.hosts = hosts.iter().map(endpoint).collect::<Option<_>>().unwrap_or_default();
         }
         if let Some(Written { value, place }) = block.allow_filesystem.map(|value| written(value, source)) {
             let (denied, paths) = match value {
@@ -145,7 +145,9 @@ fn declare(block: &Block, source: &Arc<Source>, settings: &mut Settings) -> Resu
         let mut declared = Vec::new();
         for name in names.get_ref() {
             declared.extend(parse_at(name, source, |name| match name.trim().parse::<Capabilities>()? {
-                set if set.iter().any(Capability::is_label) => Err(format!("`{name}` is for rules; it isn't a capability")),
+                set if set.iter().any(Capability::is_label) => {
+                    Err(format!("`{name}` is for rules; it isn't a capability"))
+                }
                 set => Ok(set.iter()),
             })?);
         }

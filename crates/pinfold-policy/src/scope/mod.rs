@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use command::CommandPattern;
 pub(crate) use host::{HostPattern, Hosts};
-pub(crate) use name::NamePattern;
+pub(crate) use name::{NamePattern, own_name};
 pub(crate) use path::{PathPattern, Segment};
 
 use crate::capability::{Capabilities, Family};
@@ -93,6 +93,7 @@ impl Scope {
             (Self::Listen(scope), Target::Listen(port)) => scope.is_none_or(|scope| scope == *port),
             (Self::AbstractSocket(pattern), Target::AbstractSocket(name)) => pattern.matches(name),
             (Self::Command(pattern), Target::Command(command)) => pattern.matches(command, allows),
+            (Self::Name(pattern), Target::Name(name)) if family == Family::Tool => pattern.matches_tool(name),
             (Self::Name(pattern), Target::Name(name)) if family.keeps_case() => pattern.matches(name),
             (Self::Name(pattern), Target::Name(name)) if family == Family::Db => {
                 table::matches(pattern, &name.to_lowercase(), allows)

@@ -8,6 +8,11 @@ pub(crate) enum NamePattern {
     Glob(Pattern),
 }
 
+/// `TOOL`, from `SERVER/TOOL`.
+pub(crate) fn own_name(tool: &str) -> Option<&str> {
+    tool.split_once('/').map(|(_, own)| own)
+}
+
 impl NamePattern {
     pub(crate) fn new(text: &str) -> Self {
         if !text.contains(['*', '?', '[']) {
@@ -35,6 +40,11 @@ impl NamePattern {
     /// A glob also matches its own text, so that a rule on a folder really named `[id]` holds.
     pub(crate) fn matches(&self, name: &str) -> bool {
         self.as_str() == name || matches!(self, Self::Glob(glob) if glob.matches(name))
+    }
+
+    /// A pattern that names no server stands for that tool of every server.
+    pub(crate) fn matches_tool(&self, tool: &str) -> bool {
+        self.matches(tool) || own_name(tool).is_some_and(|own| self.matches(own))
     }
 
     pub(crate) fn is_any(&self) -> bool {

@@ -1,0 +1,392 @@
+//! The effects of one statement.
+
+use std::ops::ControlFlow;
+
+use pinfold_policy::Capability::{self, DbDelete, DbRead, DbWrite, FileRead, FileWrite};
+use pinfold_policy::{Effect, Objection, Target};
+use sqlparser::ast::{
+    AlterTableOperation, CascadeOption, CopySource, CopyTarget, Delete, Expr, FromTable, FunctionArg, FunctionArgExpr,
+    FunctionArguments, Ident, MergeAction, ObjectName, ObjectType, Query, Select, SetExpr, SqliteOnConflict, Statement,
+    TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, Visitor,
+};
+
+use crate::findings::Findings;
+use crate::programs::{self, Language, Process};
+use crate::text;
+
+/// What `SHOW` and its like read.
+pub(super) const CATALOG: &str = "information_schema";
+/// Functions whose first argument is a file that they read, or write.
+const READING: &str = "pg_read_file pg_read_binary_file pg_ls_dir lo_import load_file readfile fsdir read_csv read_csv_auto \
+    read_json read_json_auto read_parquet read_text read_blob parquet_scan";
+const WRITING: &str = "writefile pg_file_write";
+/// Functions that run SQL or code that is given as text, or by a number.
+const HIDING: &str = "dblink dblink_exec query_to_xml table_to_xml schema_to_xml database_to_xml crosstab ts_stat openrowset \
+    openquery opendatasource lo_export load_extension edit query query_table sys_exec sys_eval";
+/// Expressions inside one another, where a chain of operators counts.
+const MAX_DEPTH: usize = 2000;
+
+pub(super) struct Tables<'t, 'a> {
+    findings: &'t mut Findings<'a>,
+    process: &'t Process,
+    scopes: Vec<Scope>,
+    /// The names that a statement changes, by address, so that they don't also count as read.
+    targets: Vec<*const ObjectName>,
+    depth: usize,
+}
+
+/// A query's common table expressions. Each can use those before it, and itself if it is recursive.
+struct Scope {
+    expressions: Vec<(Ident, *const Query)>,
+    visible: usize,
+}
+
+impl<'t, 'a> Tables<'t, 'a> {
+    pub(super) fn new(findings: &'t mut Findings<'a>, process: &'t Process) -> Self {
+        Self { findings, process, scopes: Vec::new(), targets: Vec::new(), depth: 0 }
+    }
+
+    fn is_expression(&self, name: &ObjectName) -> bool {
+        let [part] = name.0.as_slice() else { return false };
+        let mut visible = self.scopes.iter().flat_map(|scope| scope.expressions.iter().take(scope.visible));
+        part.as_ident().is_some_and(|name| {
+            visible.any(|(known, _)| known.value == name.value && known.quote_style == name.quote_style)
+        })
+    }
+
+    fn add(&mut self, capability: Capability, name: &ObjectName) {
+        let parts = name.0.iter().map(|part| part.as_ident().map_or_else(text::unknown, |name| name.value.clone()));
+        let spelled = parts.collect::<Vec<_>>().join(".");
+        // SQL Server changes a table through an expression that selects from it.
+        let is_hidden = capability != DbRead && self.is_expression(name) || spelled.starts_with(['$', ':', '@']);
+        self.change(capability, &if is_hidden { text::unknown() } else { spelled });
+    }
+
+    fn change(&mut self, capability: Capability, table: &str) {
+        self.findings.database_changes += usize::from(capability != DbRead);
+        self.findings.named(capability, table);
+    }
+
+    fn target(&mut self, capabilities: &[Capability], name: &ObjectName) {
+        self.targets.push(name);
+        capabilities.iter().for_each(|capability| self.add(*capability, name));
+    }
+
+    /// A table that is changed, which may be named by its alias among `others`.
+    fn aliased(&mut self, capabilities: &[Capability], name: &ObjectName, others: &[&TableFactor]) {
+        let mut real = others.iter().filter_map(|other| match other {
+            TableFactor::Table { name: real, alias: Some(alias), .. }
+                if alias.name.value.eq_ignore_ascii_case(&name.to_string()) =>
+            {
+                Some(real)
+            }
+            _ => None,
+        });
+        self.targets.push(name);
+        match real.next() {
+            // To PostgreSQL it is the table of that name all the same.
+            Some(real) => capabilities.iter().for_each(|capability| {
+                self.add(*capability, real);
+                self.findings.add_if(
+                    Objection::Named,
+                    Effect { capability: *capability, target: Target::Name(name.to_string()) },
+                );
+            }),
+            None => self.target(capabilities, name),
+        }
+    }
+
+    fn factor(&mut self, capabilities: &[Capability], factor: &TableFactor, others: &[&TableFactor]) {
+        match factor {
+            TableFactor::Table { name, .. } => self.aliased(capabilities, name, others),
+            _ => capabilities.iter().for_each(|capability| self.change(*capability, "")),
+        }
+    }
+
+    fn delete(&mut self, delete: &Delete) {
+        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
+        let uses = with_read(&[DbDelete], delete.returning.is_some() || delete.output.is_some());
+        let others = factors(from.iter().chain(delete.using.iter().flatten()));
+        delete.tables.iter().for_each(|name| self.aliased(&uses, name, &others));
+        for table in from.iter().filter(|_| delete.tables.is_empty()) {
+            self.factor(&uses, &table.relation, &factors(delete.using.iter().flatten()));
+        }
+    }
+
+    fn file(&mut self, capability: Capability, path: Option<&Expr>) {
+        let literal =
+            path.and_then(|path| if let Expr::Value(value) = path { value.value.clone().into_string() } else { None });
+        match literal.filter(|path| !path.contains(['*', '?'])) {
+            Some(url) if url.contains("://") => self.findings.url(&url, capability),
+            path => self.findings.file(
+                capability,
+                self.process.folder.as_deref(),
+                &path.filter(|path| path != ":memory:").unwrap_or_else(text::unknown),
+            ),
+        }
+    }
+
+    fn function(&mut self, name: &ObjectName, arguments: &[FunctionArg]) {
+        let name =
+            name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase()).unwrap_or_default();
+        let first = arguments.first().and_then(|first| {
+            if let FunctionArg::Unnamed(FunctionArgExpr::Expr(first)) = first { Some(first) } else { None }
+        });
+        match name.as_str() {
+            name if text::is_among(name, READING) => self.file(FileRead, first),
+            name if text::is_among(name, WRITING) => self.file(FileWrite, first),
+            name if text::is_among(name, HIDING) => self.hidden(),
+            _ => {}
+        }
+    }
+
+    fn hidden(&mut self) {
+        super::unseen(self.findings);
+        [FileRead, FileWrite, Capability::Exec]
+            .into_iter()
+            .for_each(|capability| self.findings.add_if(Objection::Blanket, Effect::unseen(capability)));
+    }
+
+    fn statement(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Insert(insert) => {
+                let replaces = insert.overwrite || insert.replace_into || insert.or == Some(SqliteOnConflict::Replace);
+                let uses =
+                    with_read(if replaces { &[DbWrite, DbDelete] } else { &[DbWrite] }, insert.returning.is_some());
+                match &insert.table {
+                    TableObject::TableName(name)
+                        if insert.output.is_none() && insert.multi_table_insert_type.is_none() =>
+                    {
+                        self.target(&uses, name)
+                    }
+                    _ => super::unseen(self.findings),
+                }
+            }
+            Statement::Update(update) => {
+                let others = match &update.from {
+                    Some(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from)) => factors(from),
+                    None => Vec::new(),
+                };
+                // MySQL's may set a column of any table that it joins, to a column of any other.
+                let joined = factors([&update.table]);
+                let uses =
+                    with_read(&[DbWrite], update.returning.is_some() || update.output.is_some() || joined.len() > 1);
+                joined.iter().for_each(|table| self.factor(&uses, table, &others));
+            }
+            Statement::Delete(delete) => self.delete(delete),
+            Statement::Merge(merge) => {
+                let deletes = merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Delete { .. }));
+                self.factor(
+                    &with_read(if deletes { &[DbWrite, DbDelete] } else { &[DbWrite] }, merge.output.is_some()),
+                    &merge.table,
+                    &[],
+                );
+            }
+            Statement::Truncate(truncate) => {
+                truncate.table_names.iter().for_each(|table| self.target(&[DbDelete], &table.name));
+                if truncate.cascade == Some(CascadeOption::Cascade) {
+                    self.change(DbDelete, "");
+                }
+            }
+            Statement::Drop {
+                object_type: ObjectType::Table | ObjectType::View | ObjectType::MaterializedView,
+                names,
+                ..
+            } => {
+                names.iter().for_each(|name| self.target(&[DbDelete], name));
+            }
+            Statement::Drop { .. } => self.change(DbDelete, ""),
+            Statement::CreateTable(table) => {
+                self.target(if table.or_replace { &[DbWrite, DbDelete] } else { &[DbWrite] }, &table.name);
+                table.clone.iter().for_each(|source| self.add(DbRead, source));
+            }
+            Statement::CreateView(view) => self.target(&[DbWrite], &view.name),
+            Statement::CreateIndex(index) => self.target(&[DbWrite], &index.table_name),
+            Statement::AlterTable(table) => {
+                use AlterTableOperation::{DropColumn, DropPartitions, RenameTable, SwapWith};
+                let has = |is: fn(&AlterTableOperation) -> bool| table.operations.iter().any(is);
+                let moves = has(|operation| matches!(operation, RenameTable { .. } | SwapWith { .. }));
+                let removes = moves || has(|operation| matches!(operation, DropColumn { .. } | DropPartitions { .. }));
+                self.target(&with_read(if removes { &[DbWrite, DbDelete] } else { &[DbWrite] }, moves), &table.name);
+            }
+            Statement::RenameTable(tables) => {
+                for table in tables {
+                    self.target(&[DbRead, DbDelete], &table.old_name);
+                    self.target(&[DbWrite], &table.new_name);
+                }
+            }
+            Statement::Copy { source, to, target, .. } => {
+                if let CopySource::Table { table_name, .. } = source {
+                    self.target(if *to { &[DbRead] } else { &[DbWrite] }, table_name);
+                }
+                match target {
+                    CopyTarget::File { filename } => self.findings.file(
+                        if *to { FileWrite } else { FileRead },
+                        self.process.folder.as_deref(),
+                        filename,
+                    ),
+                    CopyTarget::Program { command } => {
+                        drop(programs::run_code(self.findings, command, Language::Shell, &Process::in_folder(None)))
+                    }
+                    CopyTarget::Stdin | CopyTarget::Stdout => {}
+                }
+            }
+            Statement::AttachDatabase { database_file_name, .. } => {
+                [FileRead, FileWrite].into_iter().for_each(|used| self.file(used, Some(database_file_name)))
+            }
+            Statement::Pragma { name, is_eq: true, .. } if name.to_string().eq_ignore_ascii_case("writable_schema") => {
+                super::unseen(self.findings)
+            }
+            // What these hold is visited in its turn.
+            Statement::Query(_)
+            | Statement::Explain { .. }
+            | Statement::ExplainTable { .. }
+            | Statement::Analyze(_)
+            | Statement::Prepare { .. } => self.no_table(),
+            other => match other.to_string().split([' ', ';']).next().unwrap_or_default() {
+                "SHOW" | "PRAGMA" => self.change(DbRead, CATALOG),
+                word if text::is_among(word, "BEGIN START COMMIT END ROLLBACK SAVEPOINT RELEASE SET RESET USE") => {
+                    self.no_table()
+                }
+                "VACUUM" | "COMMENT" | "REFRESH" | "LOCK" => self.change(DbWrite, ""),
+                "DROP" => self.change(DbDelete, ""),
+                _ if matches!(
+                    other,
+                    Statement::CreateSchema { clone: None, .. }
+                        | Statement::CreateDatabase { clone: None, .. }
+                        | Statement::CreateSequence { .. }
+                        | Statement::CreateType { .. }
+                ) =>
+                {
+                    self.change(DbWrite, "")
+                }
+                _ => self.hidden(),
+            },
+        }
+    }
+
+    /// A statement needs no allow for a table that it doesn't name, but a deny on all reading holds.
+    fn no_table(&mut self) {
+        if self.findings.judge.forbids_all(DbRead) {
+            self.findings.unseen(DbRead);
+        }
+    }
+}
+
+fn with_read(capabilities: &[Capability], reads: bool) -> Vec<Capability> {
+    capabilities.iter().copied().chain(reads.then_some(DbRead)).collect()
+}
+
+fn factors<'q>(tables: impl IntoIterator<Item = &'q TableWithJoins>) -> Vec<&'q TableFactor> {
+    tables
+        .into_iter()
+        .flat_map(|table| [&table.relation].into_iter().chain(table.joins.iter().map(|join| &join.relation)))
+        .collect()
+}
+
+impl Visitor for Tables<'_, '_> {
+    type Break = ();
+
+    fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<()> {
+        self.statement(statement);
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        let expressions = query
+            .with
+            .iter()
+            .flat_map(|with| &with.cte_tables)
+            .map(|cte| (cte.alias.name.clone(), &raw const *cte.query));
+        let visible = usize::from(query.with.as_ref().is_some_and(|with| with.recursive));
+        self.scopes.push(Scope { expressions: expressions.collect(), visible });
+        let (mut pending, mut count) = (vec![&*query.body], 0);
+        while let Some(body) = pending.pop() {
+            count += 1;
+            match body {
+                SetExpr::SetOperation { left, right, .. } => pending.extend([&**left, right]),
+                // `TABLE users`, which the visitor doesn't take for a relation.
+                SetExpr::Table(table) => self.add(
+                    DbRead,
+                    &table.schema_name.iter().chain(&table.table_name).cloned().collect::<Vec<_>>().into(),
+                ),
+                _ => {}
+            }
+        }
+        self.within_depth(count)
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
+        self.scopes.pop();
+        if let Some(scope) = self.scopes.last_mut() {
+            scope.visible += usize::from(scope.expressions.iter().any(|(_, body)| std::ptr::eq(*body, query)));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        for target in select.into.iter().flat_map(|into| &into.targets) {
+            match target {
+                Expr::Identifier(name) if name.value.starts_with('@') => {}
+                Expr::Identifier(name) => self.add(DbWrite, &vec![name.clone()].into()),
+                Expr::CompoundIdentifier(parts) => self.add(DbWrite, &parts.clone().into()),
+                _ => self.hidden(),
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        match factor {
+            TableFactor::Table { name, args: Some(arguments), .. } => {
+                self.function(name, &arguments.args);
+                // To SQL Server it is a table with hints.
+                self.targets.push(name);
+                self.findings
+                    .add_if(Objection::Named, Effect { capability: DbRead, target: Target::Name(name.to_string()) });
+            }
+            TableFactor::Function { name, args, .. } => self.function(name, args),
+            // DuckDB reads a file that is named as a table.
+            TableFactor::Table { name, .. } => {
+                let quoted =
+                    name.0.iter().filter_map(|part| part.as_ident()).filter(|name| name.value.contains(['/', '.']));
+                quoted.for_each(|name| self.findings.evidence(FileRead, self.process.folder.as_deref(), &name.value));
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<()> {
+        if !self.targets.contains(&std::ptr::from_ref(name)) && !self.is_expression(name) {
+            self.add(DbRead, name);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expression: &Expr) -> ControlFlow<()> {
+        if let Expr::Function(function) = expression {
+            self.function(
+                &function.name,
+                if let FunctionArguments::List(list) = &function.args { &list.args } else { &[] },
+            );
+        }
+        self.depth += 1;
+        self.within_depth(0)
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+}
+
+impl Tables<'_, '_> {
+    fn within_depth(&mut self, more: usize) -> ControlFlow<()> {
+        if self.depth + more <= MAX_DEPTH {
+            return ControlFlow::Continue(());
+        }
+        self.findings.refuse(format!("SQL may chain {MAX_DEPTH} operators at most"));
+        ControlFlow::Break(())
+    }
+}

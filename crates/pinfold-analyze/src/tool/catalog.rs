@@ -1,0 +1,80 @@
+//! What is known of each tool: from its definition, as an agent's built-in one, or from its call alone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use pinfold_classify::{Classification, Classifier, Definition, builtin};
+use serde_json::{Value, json};
+
+/// How deep and how wide a call's arguments are taken to show the shape of a tool that has no definition.
+const MAX_SHAPE: (usize, usize) = (4, 64);
+
+/// The tools whose definitions have been given.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    classifier: Arc<Classifier>,
+    /// Where two servers have a tool of one name, a call by that name alone may be of either.
+    tools: HashMap<String, Vec<Arc<Classification>>>,
+    full_names: HashMap<String, Option<String>>,
+}
+
+impl Catalog {
+    /// Classifies tools, and gives the results in their order. A server's is also known as `SERVER/TOOL`.
+    pub fn add(&mut self, definitions: &[Definition]) -> Vec<Arc<Classification>> {
+        let classified = self.classifier.classify(definitions);
+        for (tool, classification) in definitions.iter().zip(&classified) {
+            let qualified = tool
+                .server
+                .iter()
+                .flat_map(|server| [format!("{server}/{}", tool.name), format!("mcp__{server}__{}", tool.name)]);
+            for name in qualified.chain([tool.name.clone()]) {
+                let full = Some(Self::full_name(tool));
+                self.full_names
+                    .entry(name.clone())
+                    .or_insert(full.clone())
+                    .take_if(|known| Some(&*known) != full.as_ref());
+                let known = self.tools.entry(name).or_default();
+                known.extend(Some(Arc::clone(classification)).filter(|new| !known.contains(new)));
+            }
+        }
+        classified
+    }
+
+    /// The name under which a policy knows a tool.
+    pub fn full_name(tool: &Definition) -> String {
+        tool.server.iter().fold(tool.name.clone(), |name, server| format!("{server}/{name}"))
+    }
+
+    /// The full name of the one tool that a call by this name can be of.
+    pub fn full_name_of(&self, called: &str) -> Option<&str> {
+        self.full_names.get(called)?.as_deref()
+    }
+
+    pub(super) fn find(&self, tool: &str, arguments: &Value) -> Vec<Arc<Classification>> {
+        if let Some(known) = self.tools.get(tool).cloned().or_else(|| Some(vec![builtin(tool)?.into()])) {
+            return known;
+        }
+        let qualified = tool.split_once('/').or_else(|| tool.strip_prefix("mcp__")?.split_once("__"));
+        let (server, name) = qualified.map_or((None, tool), |(server, name)| (Some(server.to_owned()), name));
+        let input_schema = shape(arguments, 0);
+        self.classifier.classify(&[Definition { name: name.to_owned(), server, input_schema, ..Definition::default() }])
+    }
+}
+
+/// A schema that `value` fits.
+fn shape(value: &Value, depth: usize) -> Value {
+    match value {
+        _ if depth > MAX_SHAPE.0 => json!({}),
+        Value::Object(fields) => {
+            let properties =
+                fields.iter().take(MAX_SHAPE.1).map(|(name, field)| (name.clone(), shape(field, depth + 1)));
+            json!({ "type": "object", "properties": properties.collect::<serde_json::Map<_, _>>() })
+        }
+        Value::Array(items) => {
+            json!({ "type": "array", "items": items.first().map_or(json!({}), |item| shape(item, depth + 1)) })
+        }
+        Value::String(_) | Value::Null => json!({ "type": "string" }),
+        Value::Bool(_) => json!({ "type": "boolean" }),
+        Value::Number(_) => json!({ "type": "number" }),
+    }
+}

@@ -1,0 +1,128 @@
+//! A tool's paths and globs. Tools read them in different ways, so each way counts.
+
+use std::path::Path;
+
+use pinfold_classify::PathUse;
+use pinfold_policy::Capability::{self, FileDelete, FileRead, FileWrite};
+use pinfold_policy::{Effect, Objection};
+
+use super::Reading;
+use crate::files::{self, Selection};
+use crate::{network, text};
+
+pub(super) fn capabilities(path: PathUse) -> impl Iterator<Item = Capability> {
+    [(path.reads, FileRead), (path.writes, FileWrite), (path.deletes, FileDelete)]
+        .into_iter()
+        .filter_map(|(is, used)| is.then_some(used))
+}
+
+impl Reading<'_, '_> {
+    /// A path as the system takes it, from one with a tilde or a `file:` URL.
+    pub(super) fn plain(&self, path: &str) -> String {
+        let expanded = self.findings.machine().expand_home(Path::new(path));
+        network::local_file(path).unwrap_or_else(|| expanded.to_string_lossy().into_owned())
+    }
+
+    fn selection(&self, used: PathUse, capability: Capability) -> Selection {
+        Selection {
+            is_names_only: capability == FileRead && !used.is_tree && !used.deletes,
+            // The agents' own searches are ripgrep's. Of another tool that can't be assumed.
+            obeys_ignore_files: self.is_builtin && capability == FileRead && !self.has_flag(&["ignore"]),
+            follows_links: !self.is_builtin && capability == FileRead && used.is_tree && !used.deletes,
+            is_uncertain: capability == FileWrite,
+            ..Selection::default()
+        }
+    }
+
+    /// Whether the call has a switch with one of these in its name.
+    fn has_flag(&self, parts: &[&str]) -> bool {
+        let mut fields = self.arguments.as_object().into_iter().flatten();
+        fields.any(|(name, value)| {
+            (value.is_boolean() || value.is_object())
+                && parts.iter().any(|part| name.to_lowercase().contains(part))
+                && (*value != false || name.contains("respect"))
+        })
+    }
+
+    pub(super) fn path(&mut self, value: &str, used: PathUse, filters: &[String]) {
+        if network::is_url(value) {
+            self.covered.push(Capability::Network);
+            return self.findings.url(value, FileRead);
+        }
+        let (path, folder) = (self.plain(if value.is_empty() { "." } else { value }), self.process.folder.clone());
+        let exists = files::locate(folder.as_deref(), &path).is_some_and(|path| path.symlink_metadata().is_ok());
+        for capability in capabilities(used) {
+            let is_tree = used.is_tree || capability == FileDelete || self.has_flag(&["recurs"]);
+            let tree = self.selection(used, capability);
+            if !exists && path.contains(['*', '?', '[', '{']) {
+                self.glob(capability, folder.as_deref(), &path, &Selection { is_names_only: false, ..tree.clone() });
+            }
+            self.findings.path(
+                capability,
+                folder.as_deref(),
+                &path,
+                Some(&tree).filter(|_| is_tree && filters.is_empty()),
+            );
+            for filter in filters.iter().filter(|_| is_tree || capability == FileRead) {
+                self.filter(capability, &path, filter, &tree);
+            }
+            if !exists && (path.starts_with(['$', '~']) || path.starts_with("file:")) {
+                self.findings.unseen(capability);
+            }
+            // Some tools trim a path, take quotes off it, or take a backslash for a slash.
+            let tidied = self.plain(&value.trim().trim_matches(['"', '\'']).replace('\\', "/"));
+            let other = files::locate(folder.as_deref(), &tidied).filter(|_| tidied != path && !value.is_empty());
+            other
+                .and_then(|other| Effect::file(capability, Path::new("/"), &other).ok())
+                .into_iter()
+                .for_each(|effect| self.findings.add_if(Objection::Named, effect));
+        }
+        // What is moved can be read at its new place.
+        if used.deletes && !used.reads && self.writes_a_path {
+            let moved = files::locate(folder.as_deref(), &path);
+            moved
+                .iter()
+                .filter_map(|moved| Effect::file(FileRead, Path::new("/"), moved).ok())
+                .for_each(|effect| self.findings.add_if(Objection::Named, effect));
+            moved.iter().for_each(|moved| self.findings.walk(FileRead, moved, moved, &Selection::default()));
+        }
+    }
+
+    /// A glob that picks among what is beneath `root`. It may start there, or at the working folder.
+    fn filter(&mut self, capability: Capability, root: &str, glob: &str, tree: &Selection) {
+        let (folder, glob) = (self.process.folder.clone(), self.plain(glob));
+        let root = files::locate(folder.as_deref(), root);
+        // A list of them, or one that leaves things out, narrows nothing that is followed here.
+        let is_several = glob.starts_with('!')
+            || glob.contains(' ')
+            || glob.contains(',') && !glob.contains('{')
+            || glob.contains(['(', '|']);
+        let glob = if is_several || glob.is_empty() { "*" } else { &glob };
+        for start in [root, folder.filter(|_| glob.contains('/') && !glob.starts_with('*'))].iter().flatten() {
+            match files::split_glob(glob).map_or_else(
+                || start.join(glob).exists() && glob.contains('/'),
+                |(fixed, _)| start.join(fixed).exists(),
+            ) {
+                true => self.glob(capability, Some(start), glob, tree),
+                // A bare name matches at any depth, and so may a path.
+                false => self.glob(capability, Some(start), &format!("**/{glob}"), tree),
+            }
+        }
+    }
+
+    /// All beneath the glob's fixed start whose last name fits, and all beneath those.
+    fn glob(&mut self, capability: Capability, folder: Option<&Path>, glob: &str, tree: &Selection) {
+        let (start, name) = match files::split_glob(glob) {
+            Some(split) => split,
+            None if glob.contains(['*', '?', '[', '{']) => return self.findings.unseen(capability),
+            None => return self.findings.path(capability, folder, glob, Some(tree)),
+        };
+        let Some(root) = files::locate(folder, start).filter(|_| text::is_known(glob)) else {
+            return self.findings.unseen(capability);
+        };
+        let root = pinfold_policy::normalize(&root.canonicalize().unwrap_or(root));
+        let is_all = name.chars().all(|c| c == '*');
+        let overrides = (!is_all).then(|| (root.clone(), vec![format!("**/{name}"), format!("**/{name}/**")]));
+        self.findings.walk(capability, &root, &root, &Selection { overrides, is_uncertain: true, ..tree.clone() });
+    }
+}
