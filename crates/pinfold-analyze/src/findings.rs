@@ -23,6 +23,8 @@ bitflags::bitflags! {
         const TENTATIVE = 2;
         /// It runs on another machine or in a container, whose files and network aren't these.
         const ELSEWHERE = 4;
+        /// Nothing shows that it happens, and nothing rules it out.
+        const POSSIBLE = 8;
     }
 }
 
@@ -144,9 +146,17 @@ impl<'a> Findings<'a> {
     }
 
     fn record(&mut self, effect: Effect) {
-        if self.step() {
-            self.effects.entry(effect).or_insert_with(|| self.origin.clone());
+        if !self.step() {
+            return;
         }
+        let (capability, possible) = (effect.capability, &mut self.conduct.possible);
+        if effect.target == Target::Unseen && self.mode.contains(Mode::POSSIBLE) {
+            possible.extend((!self.effects.contains_key(&effect)).then_some(capability));
+        } else if effect.target == Target::Unseen && possible.contains(&capability) {
+            possible.retain(|other| *other != capability);
+            self.effects.shift_remove(&effect);
+        }
+        self.effects.entry(effect).or_insert_with(|| self.origin.clone());
     }
 
     pub(crate) fn unseen(&mut self, capability: Capability) {
@@ -166,6 +176,14 @@ impl<'a> Findings<'a> {
         self.origin = origin;
     }
 
+    /// Adds what the call only might do.
+    pub(crate) fn possibly(&mut self, add: impl FnOnce(&mut Self)) {
+        let outer = self.mode;
+        self.mode |= Mode::POSSIBLE;
+        add(self);
+        self.mode = outer;
+    }
+
     /// A program that could do anything.
     pub(crate) fn opaque(&mut self, program: &str) {
         if !self.mode.contains(Mode::ELSEWHERE) {
@@ -175,8 +193,10 @@ impl<'a> Findings<'a> {
 
     /// Code that hides its files and hosts.
     pub(crate) fn hidden(&mut self) {
-        OWN.into_iter().for_each(|capability| self.unseen(capability));
-        self.conduct.opaque.get_or_insert_with(|| "code that can't be read".to_owned());
+        self.possibly(|this| OWN.into_iter().for_each(|capability| this.unseen(capability)));
+        if !self.mode.contains(Mode::ELSEWHERE) {
+            self.conduct.opaque.get_or_insert_with(|| "code that can't be read".to_owned());
+        }
     }
 
     /// A command or code that can't be seen at all.
@@ -186,7 +206,7 @@ impl<'a> Findings<'a> {
         // `exec` stands for the rest, so no allow is needed for them. But a deny mustn't be slipped by hiding.
         let labels = [Capability::PythonImport, Capability::PythonCall];
         for capability in Capability::ALL.iter().chain(&labels) {
-            self.add_if(Objection::Blanket, Effect::unseen(*capability));
+            self.possibly(|this| this.add_if(Objection::Blanket, Effect::unseen(*capability)));
         }
     }
 

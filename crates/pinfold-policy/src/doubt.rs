@@ -9,6 +9,18 @@ use crate::layer::Layer;
 use crate::rule::Rule;
 use crate::scope::Scope;
 
+impl Finding<'_> {
+    /// The finding on an effect that the call only might have.
+    pub(crate) fn if_it_happens(self) -> Self {
+        match self.ground {
+            _ if self.verdict == Verdict::Allow => self,
+            Ground::Rule(rule) => Self { verdict: Verdict::Ask, ground: Ground::Possible(Some(rule)) },
+            Ground::Default(_) => Self { verdict: Verdict::Ask, ground: Ground::Possible(None) },
+            _ => self,
+        }
+    }
+}
+
 impl<'a> Judge<'a> {
     /// The verdict on a program about which nothing is known.
     pub(crate) fn opaque(&self) -> Finding<'a> {

@@ -45,6 +45,8 @@ pub enum Target {
 pub struct Conduct {
     /// Each effect once, with where in the call it comes from if the effect doesn't tell.
     pub effects: Vec<(Effect, Option<String>)>,
+    /// The capabilities whose unseen effect the call may well not have. It is asked about, and never denied, for those.
+    pub possible: Vec<Capability>,
     /// A program that it starts and that could do anything.
     pub opaque: Option<String>,
     /// Why a part of the call couldn't be read. This is told whatever the verdict.

@@ -62,6 +62,13 @@ impl Judge<'_> {
                     format!("{subject} {outcome}: the call doesn't show its target, and {against} might forbid it");
                 (reason, rule.and_then(Rule::cite))
             }
+            Ground::Possible(rule) => {
+                let against = rule.map_or_else(|| "the default".to_owned(), name);
+                let reason = format!(
+                    "this call {outcome}: it doesn't show all that it does, and could come to {subject}, which {against} forbids"
+                );
+                (reason, rule.and_then(Rule::cite))
+            }
             Ground::Within(rule) => {
                 let against = rule.map_or_else(|| "the default".to_owned(), name);
                 let reason = format!(

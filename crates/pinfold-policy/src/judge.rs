@@ -76,6 +76,8 @@ pub(crate) enum Ground<'a> {
     Doubt(Option<&'a Rule>),
     /// It is an entry of a tree, and this rule or the default forbids it.
     Within(Option<&'a Rule>),
+    /// The call may or may not have the effect, which this rule or the default forbids.
+    Possible(Option<&'a Rule>),
     /// The target is unseen, and the sandbox will hold it to the rules.
     Sandbox,
     UnlistedAgent(&'a Place),
@@ -96,7 +98,8 @@ impl<'a> Finding<'a> {
 
     /// Of two findings that forbid alike, a rule teaches more than the default or a doubt does.
     fn rank(&self) -> (Verdict, bool) {
-        let is_vague = matches!(self.ground, Ground::Default(_) | Ground::Doubt(_) | Ground::Unconfined(_));
+        let is_vague =
+            matches!(self.ground, Ground::Default(_) | Ground::Doubt(_) | Ground::Possible(_) | Ground::Unconfined(_));
         (self.verdict, self.verdict != Verdict::Allow && !is_vague)
     }
 
@@ -160,7 +163,8 @@ impl<'a> Judge<'a> {
     pub fn decide_call(&self, conduct: &Conduct) -> Decision {
         let named = |name: &str| (Effect { capability: Capability::Tool, target: Target::Name(name.into()) }, None);
         let tool = self.caller.tool.map(named);
-        let found = tool.iter().chain(&conduct.effects).map(|noted| (self.find(&noted.0), Some(noted)));
+        let found =
+            tool.iter().chain(&conduct.effects).map(|noted| (self.find_as_part(&noted.0, conduct), Some(noted)));
         let mut strictest = (self.admit(), None);
         for (finding, effect) in found.chain(conduct.opaque.iter().map(|_| (self.opaque(), None))) {
             if finding.rank() > strictest.0.rank() || matches!(strictest.0.ground, Ground::Unopposed) {
@@ -234,7 +238,12 @@ impl<'a> Judge<'a> {
         lists.last().filter(|_| !listed).map(|list| &list.place)
     }
 
-    pub(crate) fn find(&self, effect: &Effect) -> Finding<'a> {
+    pub(crate) fn find_as_part(&self, effect: &Effect, of: &Conduct) -> Finding<'a> {
+        let is_possible = effect.target == Target::Unseen && of.possible.contains(&effect.capability);
+        if is_possible { self.find(effect).if_it_happens() } else { self.find(effect) }
+    }
+
+    fn find(&self, effect: &Effect) -> Finding<'a> {
         let finding = self.find_in_layers(effect).fold(Finding::UNOPPOSED, Finding::or_stricter);
         if matches!(effect.target, Target::Within(_)) { self.within(finding) } else { finding }
     }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::capability::Capability;
 use crate::decision::{RuleRef, Verdict};
-use crate::effect::{Effect, Target};
+use crate::effect::{Conduct, Effect, Target};
 use crate::judge::Judge;
 use crate::rule::Rule;
 use crate::scope::Scope;
@@ -25,7 +25,7 @@ pub struct Outlook {
 #[derive(Debug, Default)]
 pub struct Prospects {
     /// What every call does, whatever its arguments.
-    pub fixed: Vec<Effect>,
+    pub fixed: Conduct,
     /// What every call does, to a target that it chooses.
     pub always: Vec<Capability>,
     /// What a call may do.
@@ -42,13 +42,17 @@ impl<'a> Judge<'a> {
         let tool = self.caller.tool.unwrap_or_default();
         let named = Effect { capability: Capability::Tool, target: Target::Name(tool.to_owned()) };
         let mut always = prospects.always.clone();
-        for effect in &prospects.fixed {
+        let opaque = self.opaque();
+        let opaque = (opaque.verdict, self.explain(&opaque, None, &prospects.fixed).rule);
+        mildest.extend(prospects.fixed.opaque.iter().map(|_| opaque.clone()));
+        strictest.extend(prospects.sometimes.contains(&Capability::Exec).then_some(opaque));
+        for (effect, _) in &prospects.fixed.effects {
             let rules = || self.possible(self.policy.index.of(effect.capability));
             match rules().any(|rule| rule.when.is_some()) {
                 true => always.push(effect.capability),
                 false => {
-                    let finding = self.find(effect);
-                    mildest.push((finding.verdict, self.explain(&finding, None, &Default::default()).rule));
+                    let finding = self.find_as_part(effect, &prospects.fixed);
+                    mildest.push((finding.verdict, self.explain(&finding, None, &prospects.fixed).rule));
                 }
             }
         }

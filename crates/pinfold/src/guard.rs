@@ -79,9 +79,9 @@ impl Guard {
     pub(crate) fn judge_effect(&self, caller: Caller<'_>, effect: Effect, folder: &Path) -> Decision {
         let Target::Command(command) = &effect.target else { return self.policy.judge(caller).decide(&[effect]) };
         self.judge(caller, folder, |context| {
-            let mut effects = context.command(&command.words())?.effects;
-            effects.retain(|(effect, _)| effect.capability == Capability::Exec);
-            Ok(Conduct { effects, ..Conduct::default() })
+            let mut conduct = context.command(&command.words())?;
+            conduct.effects.retain(|(effect, _)| effect.capability == Capability::Exec);
+            Ok(Conduct { opaque: None, ..conduct })
         })
     }
 

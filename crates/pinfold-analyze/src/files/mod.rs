@@ -12,6 +12,9 @@ pub(crate) use self::selection::{Selection, Test};
 use crate::findings::Findings;
 use crate::{limits, network, text};
 
+/// Stands for the file or folder that `mktemp` makes, which is the call's own and so needs no allow.
+pub(crate) const FRESH: &str = "/tmp/tmp.…";
+
 /// The disk as the call's earlier commands leave it.
 #[derive(Default)]
 pub(crate) struct Disk {
@@ -141,6 +144,9 @@ impl Findings<'_> {
             return self.unseen(capability);
         }
         match Effect::file(capability, Path::new("/"), path) {
+            Ok(effect) if matches!(&effect.target, Target::File(real) if real.as_path().starts_with(FRESH)) => {
+                self.add_if(Objection::Named, effect)
+            }
             Ok(effect) => self.add(effect),
             Err(error) => self.refuse(error.to_string()),
         }

@@ -80,6 +80,17 @@ impl Test {
         pattern(glob).map_or(Self::Unknown, |pattern| Self::Path(pattern, keeps_case))
     }
 
+    /// The same test, which picks nothing.
+    pub(crate) fn only_pruning(self) -> Self {
+        match self {
+            Self::Pick => Self::Unknown,
+            Self::Not(test) => test.only_pruning().negated(),
+            Self::All(tests) => Self::All(tests.into_iter().map(Self::only_pruning).collect()),
+            Self::Any(tests) => Self::Any(tests.into_iter().map(Self::only_pruning).collect()),
+            other => other,
+        }
+    }
+
     pub(crate) fn negated(self) -> Self {
         Self::Not(Box::new(self))
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pinfold_policy::Capability::{FileDelete, FileRead, FileWrite};
 
 use super::roles::Use;
-use super::table::{Role, Traits};
+use super::vocabulary::{Role, Traits};
 use super::{Input, Process, Rank};
 use crate::files::{self, Selection, Test};
 use crate::{limits, text};

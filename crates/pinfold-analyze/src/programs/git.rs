@@ -6,7 +6,7 @@ use pinfold_policy::Capability::{self, FileDelete, FileRead, FileWrite, RepoDele
 use pinfold_policy::{Effect, GitConfig, Objection, Target};
 
 use super::roles::Use;
-use super::table::{Role, Traits};
+use super::vocabulary::{Role, Traits};
 use super::{Rank, settings};
 use crate::files::{self, Selection, Test};
 use crate::{network, shell, text};

@@ -2,7 +2,8 @@
 
 use pinfold_policy::Reading;
 
-use super::table::{self, Role, Spec, Switch, Traits};
+use super::table::{self, Spec, Switch};
+use super::vocabulary::{Role, Traits};
 use crate::text;
 
 /// A command, as its entry in the table explains it.

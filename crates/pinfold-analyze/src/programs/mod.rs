@@ -5,10 +5,13 @@ mod git;
 mod invocation;
 mod output;
 mod roles;
+mod searching;
 mod settings;
 mod snippets;
 mod table;
 mod transfer;
+mod vocabulary;
+mod wrapping;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -17,7 +20,7 @@ use pinfold_policy::{Capability, Command, Effect, Machine, Objection, Reading, T
 
 use self::invocation::{Invocation, reading, without_values};
 pub(crate) use self::settings::{note_shell_options, note_variable};
-use self::table::Traits;
+use self::vocabulary::Traits;
 use crate::findings::{Findings, Mode};
 use crate::{python, shell, sql, text};
 
@@ -152,6 +155,15 @@ pub(crate) fn run(findings: &mut Findings<'_>, words: &[String], process: &Proce
         match invocation {
             Some(invocation) => roles::apply(findings, name?, &invocation, arguments, process).filter(|_| is_genuine),
             None => {
+                // git's own commands are also programs.
+                if let Some(subcommand) = program.rsplit('/').next().and_then(|name| name.strip_prefix("git-")) {
+                    run(
+                        findings,
+                        &[&["git".to_owned(), subcommand.to_owned()], arguments].concat(),
+                        process,
+                        Rank::Subordinate,
+                    );
+                }
                 guess(findings, arguments, process);
                 None
             }

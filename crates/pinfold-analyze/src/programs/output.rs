@@ -1,7 +1,7 @@
 //! What a few programs print, since scripts build paths and commands of that.
 
 use super::roles::Use;
-use super::table::Role;
+use super::vocabulary::Role;
 use crate::{files, limits, shell, text};
 
 /// These print one name or number.
@@ -36,9 +36,7 @@ pub(super) fn of(name: &str, arguments: &[String], command: &Use<'_, '_>) -> Opt
                 None => Some(".").filter(|_| !path.starts_with('/'))?.to_owned(),
             }
         }
-        ("mktemp", [] | ["-d"]) if !command.process.variables.contains_key("TMPDIR") => {
-            format!("/tmp/tmp.{}", text::STAMP)
-        }
+        ("mktemp", [] | ["-d"]) if !command.process.variables.contains_key("TMPDIR") => files::FRESH.to_owned(),
         ("date", [format] | ["-u", format]) if format.starts_with('+') && is_stamp_format(format) => text::STAMP.into(),
         ("git", ["rev-parse", "--show-toplevel"]) => {
             folder?.ancestors().find(|above| above.join(".git").exists())?.to_str()?.to_owned()

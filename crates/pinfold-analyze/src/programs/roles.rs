@@ -6,10 +6,10 @@ use pinfold_policy::Capability::{self, FileDelete, FileRead, FileWrite};
 use pinfold_policy::{Effect, Endpoint, Objection, ResolvedPath, Target};
 
 use super::invocation::{Invocation, Value};
-use super::table::{Role, Traits};
-use super::{Input, Language, Process, Rank, find, git, output, settings, transfer};
-use crate::files::{self, Selection, Test};
-use crate::findings::{Findings, Mode};
+use super::vocabulary::{Role, Traits};
+use super::{Language, Process, find, git, output, searching, settings, transfer};
+use crate::files::{self, Selection};
+use crate::findings::Findings;
 use crate::{network, patch, shell, text};
 
 /// One command as it is read.
@@ -36,7 +36,7 @@ pub(super) fn apply(
     for folder in invocation.all(Role::Folder) {
         process.folder = files::locate(process.folder.as_deref(), folder);
     }
-    let tree = invocation.has(Traits::DEEP).then(|| selection(invocation, process.folder.as_deref()));
+    let tree = invocation.has(Traits::DEEP).then(|| searching::selection(invocation, process.folder.as_deref()));
     let mut command = Use { findings, invocation, base: process.folder.clone(), process, tree };
     if name == "git" && git::follow_alias(&mut command, arguments) {
         return None;
@@ -53,50 +53,8 @@ pub(super) fn apply(
     match &invocation.rest {
         Some((role, words)) => command.rest(*role, words),
         None if invocation.spec.operands.iter().any(|(role, _)| *role == Role::Find) => find::apply(&mut command, &[]),
+        None if invocation.has(Traits::LISTS) => searching::listed(&mut command),
         None => printed.or_else(|| output::of(name, arguments, &command)),
-    }
-}
-
-fn selection(invocation: &Invocation, folder: Option<&Path>) -> Selection {
-    let named = |role| invocation.all(role).map(|glob| Test::name(glob.trim_end_matches('/'), true));
-    let skipped = invocation.all(Role::Skip).map(|glob| match glob.contains('/') {
-        true => Test::Any(vec![Test::path(glob, true), Test::path(&format!("*/{glob}"), true)]),
-        false => Test::name(glob, true),
-    });
-    let folders = Test::All(vec![Test::IsFolder, Test::Any(named(Role::SkipFolder).collect())]);
-    let pruned = Test::All(vec![
-        Test::MinDepth(1),
-        Test::Any(skipped.chain(named(Role::SkipName)).chain([folders]).collect()),
-        Test::Prune,
-    ]);
-    // grep takes the last that matches, and an `--include` narrows only if no `--exclude` stands before it.
-    let filters: Vec<Role> = invocation
-        .values
-        .iter()
-        .map(|value| value.role)
-        .filter(|role| matches!(role, Role::Only | Role::SkipFile))
-        .collect();
-    let mut picked = Vec::new();
-    picked.extend((filters.first() == Some(&Role::Only)).then(|| Test::Any(named(Role::Only).collect())));
-    picked.extend(
-        filters
-            .is_sorted_by_key(|role| *role == Role::SkipFile)
-            .then(|| Test::Any(named(Role::SkipFile).collect()).negated()),
-    );
-    picked.push(Test::Pick);
-    let globs: Vec<String> = invocation.all(Role::Glob).map(str::to_owned).collect();
-    let are_known = globs.iter().all(|glob| text::is_known(glob)) && folder.is_some();
-    Selection {
-        is_names_only: invocation.has(Traits::NAMES),
-        follows_links: invocation.has(Traits::FOLLOWS),
-        skips_hidden: invocation.has(Traits::VISIBLE) && are_known,
-        obeys_ignore_files: invocation.has(Traits::IGNORES) && are_known,
-        max_depth: invocation.last(Role::Depth).and_then(|depth| depth.parse().ok()),
-        overrides: folder.filter(|_| are_known && !globs.is_empty()).map(|folder| (folder.to_owned(), globs)),
-        kinds: invocation.all(Role::Kind).map(str::to_owned).collect(),
-        test: Some(Test::Any(vec![pruned, Test::All(picked)])),
-        folder: folder.map(Path::to_owned).unwrap_or_default(),
-        ..Selection::default()
     }
 }
 
@@ -120,7 +78,14 @@ impl Use<'_, '_> {
         if let Some(state) = self.findings.machine().state.as_ref().filter(|_| invocation.has(Traits::GOVERNS)) {
             self.findings.entry(FileWrite, state);
         }
-        if invocation.has(Traits::OPAQUE) {
+        // `python -m json.tool`.
+        let module = invocation.rest.as_ref().and_then(|(_, words)| words.first()).filter(|name| super::is_known(name));
+        let package = module.and_then(|name| name.split_once('.')).map(|(package, _)| package);
+        let is_local =
+            |name: String| files::locate(self.process.folder.as_deref(), &name).is_none_or(|path| path.exists());
+        if invocation.has(Traits::OPAQUE)
+            && package.is_none_or(|name| is_local(name.to_owned()) || is_local(format!("{name}.py")))
+        {
             super::opaque(self.findings, name, &self.process);
         }
         let is_own = |(capability, _): &(Capability, bool)| {
@@ -285,59 +250,6 @@ impl Use<'_, '_> {
             let path = path.strip_prefix("file:").map_or(path, |uri| uri.split('?').next().unwrap_or(uri));
             self.file(FileRead, path);
             self.file(FileWrite, if self.findings.database_changes > changes { path } else { "" });
-        }
-    }
-
-    fn rest(&mut self, role: Role, words: &[String]) -> Option<String> {
-        let mut process = self.process.clone();
-        let count = words
-            .iter()
-            .take_while(|word| word.split_once('=').is_some_and(|(name, _)| !name.contains('/')) || *word == "-")
-            .count();
-        let (assignments, command) =
-            words.split_at(if matches!(role, Role::Line | Role::AwayLine | Role::Find) { 0 } else { count });
-        for (name, value) in assignments.iter().filter_map(|word| word.split_once('=')) {
-            settings::note_variable(self.findings, name, value, &process);
-            process.variables.insert(name.to_owned(), value.to_owned());
-        }
-        let away =
-            Process { input: process.input.clone(), ..Process::in_folder(Some(self.findings.folder.to_owned())) };
-        match role {
-            Role::Find => find::apply(self, words),
-            Role::Line => super::run_code(self.findings, &words.join(" "), Language::Shell, &process),
-            Role::AwayLine => self
-                .findings
-                .inside(Mode::ELSEWHERE, |findings| super::run_code(findings, &words.join(" "), Language::Shell, &away))
-                .and(None),
-            Role::Away => self
-                .findings
-                .inside(Mode::ELSEWHERE, |findings| super::run(findings, command, &away, Rank::Subordinate))
-                .and(None),
-            Role::Tool => super::run(self.findings, command, &process, Rank::Subordinate).and(None),
-            _ if self.invocation.has(Traits::FEEDS) => {
-                let commands = self.fed(command);
-                process.input = Input::File;
-                commands.iter().for_each(|command| drop(super::run(self.findings, command, &process, Rank::Main)));
-                None
-            }
-            _ => super::run(self.findings, command, &process, Rank::Main),
-        }
-    }
-
-    /// The commands that `xargs` makes of `command` and its input.
-    fn fed(&self, command: &[String]) -> Vec<Vec<String>> {
-        let is_followed = |input: &&str| {
-            let is_plain = !self.invocation.has(Traits::BATCHES) && !input.contains(['\'', '"', '\\', text::UNKNOWN]);
-            (is_plain || text::found_number(input).is_some()) && self.invocation.all(Role::Input).next().is_none()
-        };
-        let unknown = format!("{0} {0}", text::UNKNOWN);
-        let input = self.process.input.text().filter(is_followed).unwrap_or(&unknown);
-        match self.invocation.last(Role::Placeholder) {
-            Some(placeholder) => input
-                .lines()
-                .map(|line| command.iter().map(|word| word.replace(placeholder, line.trim_start())).collect())
-                .collect(),
-            None => vec![command.iter().cloned().chain(input.split_whitespace().map(str::to_owned)).collect()],
         }
     }
 }

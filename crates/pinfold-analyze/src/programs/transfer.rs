@@ -6,7 +6,7 @@ use pinfold_policy::Capability::{FileDelete, FileRead, FileWrite};
 use pinfold_policy::{Effect, Objection};
 
 use super::roles::Use;
-use super::table::{Role, Traits};
+use super::vocabulary::{Role, Traits};
 use crate::files::{self, Selection};
 use crate::{network, text};
 

@@ -103,6 +103,11 @@ impl<'p> Reader<'_, '_, 'p> {
             _ if is_stream => {}
             "source" if network::is_url(&text) => self.findings.url(&text, FileRead),
             "read" | "source" => self.path(FileRead, &text, None),
+            "make"
+                if self
+                    .folders
+                    .iter()
+                    .all(|folder| files::locate(folder.as_deref(), &text).is_some_and(|path| path.is_dir())) => {}
             "write" | "make" => self.path(FileWrite, &text, None),
             "delete" => self.path(FileDelete, &text, None),
             "maybe" => self.findings.evidence(FileRead, self.process.folder.as_deref(), &text),

@@ -6,7 +6,7 @@ use super::state::{State, is_number};
 use super::word::{self, Expansion, Piece, Within};
 use super::{Shell, brace};
 use crate::programs::Input;
-use crate::text;
+use crate::{limits, text};
 
 /// One argument as it is built.
 #[derive(Default)]
@@ -216,10 +216,17 @@ impl Shell<'_, '_> {
     }
 }
 
-/// `${name OPERATION}`, for the operations that take a default or cut an end off.
+/// `${name OPERATION}`, for the operations that take a default, replace plain text or cut an end off.
 fn apply(operation: &str, value: &str) -> Option<String> {
     if [":-", ":=", ":?"].iter().any(|test| operation.starts_with(test)) {
         return Some(value.to_owned()).filter(|value| !value.is_empty());
+    }
+    if let Some(change) =
+        operation.strip_prefix('/').filter(|change| !change.contains(['*', '?', '[', '#', '%', '&', '~']))
+    {
+        let (count, change) = change.strip_prefix('/').map_or((1, change), |change| (usize::MAX, change));
+        let (old, new) = change.split_once('/').unwrap_or((change, ""));
+        return (!old.is_empty() && value.len() * new.len() <= limits::SOURCE).then(|| value.replacen(old, new, count));
     }
     let operator = ["%%", "##", "%", "#"].into_iter().find(|operator| operation.starts_with(operator))?;
     let is_simple = |glob: &&str| !glob.contains(['[', '~']) && value.len() <= 4096;

@@ -32,6 +32,7 @@ struct Shell<'f, 'a> {
     exits: States,
     loops: usize,
     calls: usize,
+    has_double_parenthesis: bool,
 }
 
 struct Function {
@@ -53,7 +54,16 @@ pub(crate) fn read(
         findings.anything();
     }
     let (functions, traps, escapes) = (Vec::new(), Vec::new(), Vec::new());
-    let mut shell = Shell { findings, functions, traps, escapes, exits: States::default(), loops: 0, calls: 0 };
+    let mut shell = Shell {
+        findings,
+        functions,
+        traps,
+        escapes,
+        exits: States::default(),
+        loops: 0,
+        calls: 0,
+        has_double_parenthesis: false,
+    };
     let mut state = State::new(process);
     state.lists.insert("@".to_owned(), parameters.to_vec());
     let mut flow = shell.script(script, state);
@@ -73,6 +83,7 @@ fn hides_code(value: &str) -> bool {
 impl Shell<'_, '_> {
     /// Reads `script` in the current shell.
     fn script(&mut self, script: &str, state: State) -> Flow {
+        self.has_double_parenthesis |= script.contains("((");
         let program = match syntax::parse(self.findings, script) {
             Ok(program) => program,
             Err(cause) => {

@@ -211,7 +211,7 @@ impl Shell<'_, '_> {
         let ends_elsewhere = body.ends_with("\\\n")
             || joined.lines().any(|line| line.trim_start_matches('\t') == document.here_end.value);
         // The first is what the tokenizer makes of `<<` after a `((` that wasn't arithmetic.
-        if !body.is_empty() && (!body.ends_with('\n') || body == "\n")
+        if !body.is_empty() && (!body.ends_with('\n') || body == "\n" && self.has_double_parenthesis)
             || document.requires_expansion && joined != *body && ends_elsewhere
         {
             self.unreadable("it isn't clear where a here-document ends");

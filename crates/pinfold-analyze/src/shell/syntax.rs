@@ -12,6 +12,9 @@ const MAX_EXPANSIONS: usize = 4096;
 const MAX_BACKTRACKING: usize = 10;
 /// Words such as `if` and `{` in one script, and operators in its `[[ ]]`. The grammar may recurse on each.
 const MAX_COMPOUNDS: usize = 8192;
+/// Characters for private use, which stand in for expansions of up to this many characters.
+const MASKS: std::ops::RangeInclusive<char> = '\u{10f000}'..='\u{10fffd}';
+const MAX_MASKED: usize = 500;
 const OPENERS: &str = "{ if while until for coproc function ! && ||";
 
 /// The script's tree, or why there is none. A script past a limit also has the call refused.
@@ -31,7 +34,8 @@ pub(super) fn parse(findings: &mut Findings<'_>, script: &str) -> Result<Program
     }
     // Without extended globs, `!(a)` is the negated subshell that it is to bash by default.
     let options = ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() };
-    let tokenize = || uncached_tokenize_str(script, &options.tokenizer_options());
+    let (script, masked) = mask(script)?;
+    let tokenize = || uncached_tokenize_str(&script, &options.tokenizer_options());
     let tokens = limits::with_room(expansions, 16 << 10, tokenize).map_err(|error| error.to_string())?;
     let compounds = tokens.iter().filter(|token| text::is_among(token.to_str(), OPENERS)).count();
     if compounds > MAX_COMPOUNDS {
@@ -42,8 +46,61 @@ pub(super) fn parse(findings: &mut Findings<'_>, script: &str) -> Result<Program
         findings.refuse(format!("parentheses and `case` may be nested {MAX_BACKTRACKING} deep at most"));
         return Err("it is past a limit".to_owned());
     }
-    let tokens = mend(tokens)?;
+    let tokens = mend(tokens.into_iter().map(|token| unmask(token, &masked)).collect())?;
     limits::with_room(compounds, 48 << 10, || parse_tokens(&tokens, &options)).map_err(|error| error.to_string())
+}
+
+/// The tokenizer takes apart an expansion that follows `<<` on its line, so each is hidden behind one character. If
+/// the wrong text is taken for an expansion, the reader of words finds that out.
+fn mask(script: &str) -> Result<(String, Vec<&str>), String> {
+    let (mut shown, mut masked) = (String::with_capacity(script.len()), Vec::new());
+    for line in script.split_inclusive('\n') {
+        let (before, mut rest) = line.split_at(line.find("<<").unwrap_or(line.len()));
+        shown += before;
+        while let Some(start) = rest.find('$') {
+            let (before, from) = rest.split_at(start);
+            let (expansion, later) = from.split_at(expansion_length(from).unwrap_or(1));
+            shown += before;
+            match MASKS.clone().nth(masked.len()).filter(|_| expansion.len() > 1) {
+                Some(mask) => {
+                    shown.push(mask);
+                    masked.push(expansion);
+                }
+                None => shown += expansion,
+            }
+            rest = later;
+        }
+        shown += rest;
+    }
+    let is_ambiguous = !masked.is_empty() && script.contains(|c| MASKS.contains(&c));
+    if is_ambiguous { Err("it holds a character for private use".to_owned()) } else { Ok((shown, masked)) }
+}
+
+/// The length of the short `$(…)` or `${…}` that `text` starts with.
+fn expansion_length(text: &str) -> Option<usize> {
+    let (open, close) = [('(', ')'), ('{', '}')].into_iter().find(|(open, _)| text.chars().nth(1) == Some(*open))?;
+    let mut depth = 0;
+    let (end, _) = text.char_indices().take(MAX_MASKED).skip(1).find(|(_, c)| {
+        depth += i32::from(*c == open) - i32::from(*c == close);
+        depth == 0
+    })?;
+    let inside = text.get(..end)?;
+    let is_paired = |quote: &char| inside.matches(*quote).count().is_multiple_of(2);
+    (['"', '\'', '`'].iter().all(is_paired) && !inside.contains("<<")).then_some(end + 1)
+}
+
+fn unmask(token: Token, masked: &[&str]) -> Token {
+    match token {
+        Token::Word(word, place) if !masked.is_empty() => {
+            let hidden =
+                |c: char| masked.get(usize::try_from(u32::from(c).checked_sub((*MASKS.start()).into())?).ok()?);
+            Token::Word(
+                word.chars().map(|c| hidden(c).map_or_else(|| c.into(), |text| (*text).to_owned())).collect(),
+                place,
+            )
+        }
+        other => other,
+    }
 }
 
 /// Frees a tree, which recurses as deeply as parsing it did.

@@ -70,6 +70,7 @@ pub(crate) fn read(findings: &mut Findings<'_>, sql: &str, process: &Process) ->
             findings.refuse(format!("SQL may be nested {MAX_PARENTHESES} deep at most"));
             return false;
         }
+        quote_pragmas(&mut tokens);
         let marks = landmarks(&tokens);
         // A chain of operators is a tree as deep as it is long.
         let visited = limits::with_room(tokens.len(), 512, || {
@@ -106,6 +107,19 @@ fn parse(dialect: &dyn Dialect, tokens: Vec<TokenWithSpan>) -> Result<Vec<Statem
     match parser.peek_token() {
         end if end.token == Token::EOF => Ok(statements),
         other => parser.expected("the end", other),
+    }
+}
+
+/// The parser takes only a number or a string in `PRAGMA table_info(users)`.
+fn quote_pragmas(tokens: &mut [TokenWithSpan]) {
+    for statement in tokens.split_mut(|token| token.token == Token::SemiColon) {
+        let mut words =
+            statement.iter_mut().map(|token| &mut token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
+        let is_pragma = matches!(words.next(), Some(Token::Word(word)) if word.keyword == Keyword::PRAGMA);
+        let value = words.skip_while(|token| !matches!(token, Token::LParen | Token::Eq)).nth(1).filter(|_| is_pragma);
+        if let Some(value @ Token::Word(_)) = value {
+            *value = Token::SingleQuotedString(value.to_string());
+        }
     }
 }
 

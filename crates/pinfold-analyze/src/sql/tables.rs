@@ -142,9 +142,9 @@ impl<'t, 'a> Tables<'t, 'a> {
 
     fn hidden(&mut self) {
         super::unseen(self.findings);
-        [FileRead, FileWrite, Capability::Exec]
-            .into_iter()
-            .for_each(|capability| self.findings.add_if(Objection::Blanket, Effect::unseen(capability)));
+        [FileRead, FileWrite, Capability::Exec].into_iter().for_each(|capability| {
+            self.findings.possibly(|findings| findings.add_if(Objection::Blanket, Effect::unseen(capability)))
+        });
     }
 
     fn statement(&mut self, statement: &Statement) {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use pinfold_classify::PathUse;
+use pinfold_classify::{PathUse, Role};
 use pinfold_policy::Capability::{self, FileDelete, FileRead, FileWrite};
 use pinfold_policy::{Effect, Objection};
 
 use super::Reading;
 use crate::files::{self, Selection};
-use crate::{network, text};
+use crate::{network, patch, text};
 
 pub(super) fn capabilities(path: PathUse) -> impl Iterator<Item = Capability> {
     [(path.reads, FileRead), (path.writes, FileWrite), (path.deletes, FileDelete)]
@@ -17,6 +17,32 @@ pub(super) fn capabilities(path: PathUse) -> impl Iterator<Item = Capability> {
 }
 
 impl Reading<'_, '_> {
+    pub(super) fn files(&mut self) {
+        let filters = self.texts(|role| matches!(role, Role::Filter(_)));
+        let mut has_path = false;
+        for argument in &self.tool.arguments {
+            let Role::Path(used) = argument.role else { continue };
+            let paths = self.at(&argument.pointer);
+            has_path |= !paths.is_empty();
+            self.covered.extend(capabilities(used).filter(|_| !paths.is_empty()));
+            paths.iter().for_each(|path| self.path(path, used, &filters));
+        }
+        // With no path, a search or a listing is of the working folder.
+        let default = self.tool.arguments.iter().find_map(|argument| match argument.role {
+            Role::Path(used) if used.defaults_to_folder => Some(used),
+            Role::Filter(used) if !filters.is_empty() || used.defaults_to_folder => Some(used),
+            _ => None,
+        });
+        if let Some(used) = default.filter(|_| !has_path) {
+            self.covered.extend(capabilities(used));
+            self.path(".", used, &filters);
+        }
+        for text in self.texts(|role| role == Role::Patch) {
+            self.cover("file");
+            patch::read(self.findings, &text, self.process.folder.as_deref());
+        }
+    }
+
     /// A path as the system takes it, from one with a tilde or a `file:` URL.
     pub(super) fn plain(&self, path: &str) -> String {
         let expanded = self.findings.machine().expand_home(Path::new(path));
@@ -30,8 +56,14 @@ impl Reading<'_, '_> {
             obeys_ignore_files: self.is_builtin && capability == FileRead && !self.has_flag(&["ignore"]),
             follows_links: !self.is_builtin && capability == FileRead && used.is_tree && !used.deletes,
             is_uncertain: capability == FileWrite,
+            kinds: self.builtin_says("type").filter(|_| used.is_tree).into_iter().map(str::to_owned).collect(),
             ..Selection::default()
         }
+    }
+
+    /// An argument of a built-in tool's, whose meaning is known.
+    fn builtin_says(&self, name: &str) -> Option<&str> {
+        self.arguments.get(name).filter(|_| self.is_builtin)?.as_str()
     }
 
     /// Whether the call has a switch with one of these in its name.
@@ -51,7 +83,8 @@ impl Reading<'_, '_> {
         }
         let (path, folder) = (self.plain(if value.is_empty() { "." } else { value }), self.process.folder.clone());
         let exists = files::locate(folder.as_deref(), &path).is_some_and(|path| path.symlink_metadata().is_ok());
-        for capability in capabilities(used) {
+        let only_views = self.builtin_says("command") == Some("view");
+        for capability in capabilities(used).filter(|capability| !only_views || *capability == FileRead) {
             let is_tree = used.is_tree || capability == FileDelete || self.has_flag(&["recurs"]);
             let tree = self.selection(used, capability);
             if !exists && path.contains(['*', '?', '[', '{']) {

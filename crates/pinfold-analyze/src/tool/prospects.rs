@@ -8,16 +8,13 @@ use super::paths;
 /// `bare` is what a call with no arguments does.
 pub(super) fn of(tool: &Classification, bare: Conduct) -> Prospects {
     let is_chosen = |capability: Capability| tool.arguments.iter().any(|argument| names(argument.role, capability));
-    let mut prospects = Prospects::default();
-    for (effect, _) in bare.effects {
-        match is_chosen(effect.capability) {
-            true => prospects.always.push(effect.capability),
-            false => prospects.fixed.push(effect),
-        }
-    }
+    let mut prospects = Prospects { fixed: bare, ..Prospects::default() };
+    let chosen = prospects.fixed.effects.extract_if(.., |(effect, _)| is_chosen(effect.capability));
+    prospects.always = chosen.map(|(effect, _)| effect.capability).collect();
+    prospects.fixed.opaque.take_if(|_| is_chosen(Capability::Exec));
     // A tool that is given a URL to fetch needs only the `network` rule.
     let is_fetch = tool.arguments.iter().any(|argument| argument.role == Role::Url);
-    prospects.fixed.retain(|effect| !is_fetch || effect.capability != Capability::ServiceRead);
+    prospects.fixed.effects.retain(|(effect, _)| !is_fetch || effect.capability != Capability::ServiceRead);
     let runs_anything = tool.capabilities.contains(&Capability::Exec) && is_chosen(Capability::Exec);
     let may =
         |capability: &Capability| runs_anything || tool.capabilities.contains(capability) && is_chosen(*capability);
