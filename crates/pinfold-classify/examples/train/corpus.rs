@@ -7,11 +7,14 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
-const EXAMPLES: [&str; 4] = [
+const EXAMPLES: [&str; 7] = [
     include_str!("../../training/local.txt"),
     include_str!("../../training/systems.txt"),
     include_str!("../../training/hosted.txt"),
     include_str!("../../training/mixed.txt"),
+    include_str!("../../training/options.txt"),
+    include_str!("../../training/programs.txt"),
+    include_str!("../../training/products.txt"),
 ];
 
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use pinfold_classify::Classification;
 use pinfold_classify::training::ROLES;
+use pinfold_classify::{Argument, Classification, Role};
 
 use crate::corpus::{Labelled, plain};
 
@@ -35,6 +35,16 @@ fn is_exact((tool, answer): &(Labelled, Classification)) -> bool {
     labelled(tool).symmetric_difference(&found(answer)).all(|fact| !is_capability(fact))
 }
 
+/// Each path that was found and whose label says what is done to it, and whether the answer agrees. A tool that works
+/// in a folder reads it.
+fn path_uses((tool, answer): &(Labelled, Classification)) -> impl Iterator<Item = (&Argument, bool)> {
+    answer.arguments.iter().filter_map(|argument| {
+        let label = tool.roles.get(plain(&argument.pointer)).filter(|label| label.starts_with("path:"))?;
+        let found = if argument.role == Role::WorkingFolder { "path:read" } else { argument.role.label()? };
+        Some((argument, label == found))
+    })
+}
+
 fn ratio(part: usize, whole: usize) -> f32 {
     part as f32 / whole.max(1) as f32
 }
@@ -56,12 +66,11 @@ impl Score {
 
     /// A line for each tool that has a fact wrong.
     pub fn errors(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter_map(|(tool, answer)| {
+        self.0.iter().filter_map(|scored @ (tool, answer)| {
             let (truth, found) = (labelled(tool), found(answer));
             let missed = truth.difference(&found).map(|fact| format!(" -{fact}"));
-            let misused = answer.arguments.iter().filter_map(|argument| {
-                let (label, role) = (tool.roles.get(plain(&argument.pointer))?, argument.role.label()?);
-                (label.starts_with("path:") && label != role).then(|| format!(" ~{role}={}", argument.pointer))
+            let misused = path_uses(scored).filter(|(_, is_right)| !is_right).map(|(argument, _)| {
+                format!(" ~{}={}", argument.role.label().unwrap_or_default(), argument.pointer)
             });
             let wrong: String =
                 missed.chain(found.difference(&truth).map(|fact| format!(" +{fact}"))).chain(misused).collect();
@@ -85,6 +94,12 @@ impl fmt::Display for Score {
             let (recall, precision) =
                 self.rates(|fact| fact.split_once('=').filter(|(name, _)| *name == role).map(|(_, at)| at));
             write!(f, " {role} {recall:.2}/{precision:.2}")?;
+        }
+
+        let uses: Vec<bool> = self.0.iter().flat_map(path_uses).map(|(_, is_right)| is_right).collect();
+        if !uses.is_empty() {
+            let right = ratio(uses.iter().filter(|is_right| **is_right).count(), uses.len());
+            write!(f, "\n  read, written or deleted as labelled: {right:.2} of {} paths", uses.len())?;
         }
 
         write!(f, "\n  confidence -> all capabilities right:")?;
