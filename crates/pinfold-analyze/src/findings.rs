@@ -48,6 +48,7 @@ pub(crate) struct Findings<'a> {
     depth: usize,
     steps: usize,
     bytes: usize,
+    handled: usize,
     refusal: Option<String>,
 }
 
@@ -69,6 +70,7 @@ impl<'a> Findings<'a> {
             depth: 0,
             steps: 0,
             bytes: 0,
+            handled: 0,
             refusal: None,
         }
     }
@@ -243,6 +245,18 @@ impl<'a> Findings<'a> {
             self.refuse(format!("its scripts come to more than {} MiB as they are read", limits::READING >> 20));
         }
         self.step()
+    }
+
+    /// Counts text that is built or copied. `false` if the call is refused.
+    pub(crate) fn spend(&mut self, bytes: usize) -> bool {
+        self.handled += bytes;
+        if self.handled > limits::HANDLING {
+            self.refuse(format!(
+                "following its variables and paths takes more than {} MiB of text",
+                limits::HANDLING >> 20
+            ));
+        }
+        self.refusal.is_none()
     }
 
     /// Reads something one level further in. `None` if the call is refused.

@@ -4,6 +4,8 @@
 pub const SOURCE: usize = 1 << 20;
 /// Bytes of source in one call, counting again each time that a nested script is read.
 pub(crate) const READING: usize = 16 * SOURCE;
+/// Bytes of variables, expansions and paths that following one call handles.
+pub(crate) const HANDLING: usize = 128 << 20;
 /// Constructs, wrappers and scripts inside one another.
 pub(crate) const DEPTH: usize = 64;
 /// Commands, words and effects in one call.

@@ -53,6 +53,11 @@ pub(crate) fn quote(text: &str) -> String {
     format!("`{}{}`", show(start(text)), if start(text).len() < text.len() { "…" } else { "" })
 }
 
+/// Whether `text` ends in a backslash that no other escapes.
+pub(crate) fn ends_in_escape(text: &str) -> bool {
+    !(text.len() - text.trim_end_matches('\\').len()).is_multiple_of(2)
+}
+
 /// Whether `text` could name a variable.
 pub(crate) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| !c.is_ascii_digit()) && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

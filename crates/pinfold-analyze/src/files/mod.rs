@@ -43,6 +43,13 @@ impl Disk {
 
     /// `path` is now a copy of `source`, or else a link.
     pub(crate) fn place(&mut self, path: &Path, source: Option<PathBuf>) {
+        // A copy of a plain file leads nowhere else, unless that file is itself new.
+        if source.as_ref().is_some_and(|source| {
+            source.symlink_metadata().is_ok_and(|entry| entry.is_file()) && !self.is_unsettled(source)
+        }) {
+            return;
+        }
+        let source = source.filter(|source| !self.is_unsettled(source));
         let real = ResolvedPath::resolve_entry(path, Path::new("")).map(|path| path.as_path().to_owned());
         self.placed.extend(real.into_iter().chain([normalize(path)]).map(|path| (path, source.clone())));
     }
@@ -139,6 +146,10 @@ impl Findings<'_> {
     }
 
     pub(crate) fn entry(&mut self, capability: Capability, path: &Path) {
+        // Each path is held against all that the call has changed so far.
+        if !self.spend(200 * self.disk.placed.len() + 20 * (self.disk.made.len() + self.disk.removed.len())) {
+            return;
+        }
         let through = if capability == Capability::FileDelete { path.parent().unwrap_or(path) } else { path };
         if is_by_descriptor(path, capability) || self.disk.is_unsettled(through) {
             return self.unseen(capability);

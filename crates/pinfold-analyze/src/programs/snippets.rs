@@ -57,7 +57,7 @@ fn sed_commands(findings: &mut Findings<'_>, mut rest: &str, process: &Process) 
             }
             'r' | 'R' => findings.file(FileRead, folder, line(&mut rest)),
             'w' | 'W' => findings.file(FileWrite, folder, line(&mut rest)),
-            'a' | 'i' | 'c' => while is_continued(line(&mut rest)) && !rest.is_empty() {},
+            'a' | 'i' | 'c' => while text::ends_in_escape(line(&mut rest)) && !rest.is_empty() {},
             '#' => drop(line(&mut rest)),
             ':' | 'b' | 't' | 'T' => {
                 rest = rest.trim_start_matches(' ').trim_start_matches(|c: char| c.is_alphanumeric() || c == '_')
@@ -65,10 +65,6 @@ fn sed_commands(findings: &mut Findings<'_>, mut rest: &str, process: &Process) 
             _ => "dDgGhHlnNpPqQxzF=".contains(command).then_some(())?,
         }
     }
-}
-
-fn is_continued(line: &str) -> bool {
-    !(line.len() - line.trim_end_matches('\\').len()).is_multiple_of(2)
 }
 
 pub(super) fn awk(findings: &mut Findings<'_>, program: &str, process: &Process) {

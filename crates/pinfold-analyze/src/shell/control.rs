@@ -72,7 +72,7 @@ impl Shell<'_, '_> {
     }
 
     fn command(&mut self, command: &Command, mut state: State, input: Input) -> Flow {
-        if !self.findings.step() {
+        if !self.findings.step() || !self.findings.spend(state.weight()) {
             return Flow::default();
         }
         match command {

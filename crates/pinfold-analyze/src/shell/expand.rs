@@ -145,6 +145,13 @@ impl Shell<'_, '_> {
 
     /// An expansion's value. Only `$@` and its like give more or fewer than one.
     fn expansion(&mut self, expansion: &Expansion, state: &mut State) -> Vec<String> {
+        let values = if self.findings.step() { self.values(expansion, state) } else { Vec::new() };
+        // Each character is handled several times on its way to being an argument.
+        self.findings.spend(values.iter().map(|value| 100 + 8 * value.len()).sum());
+        values
+    }
+
+    fn values(&mut self, expansion: &Expansion, state: &mut State) -> Vec<String> {
         let output = match expansion {
             Expansion::Variable(name) => return self.variable(name, state),
             Expansion::Parameter { prefix, name, rest } => return self.parameter(*prefix, name, rest, state),

@@ -9,6 +9,7 @@ mod expand;
 mod simple;
 mod state;
 mod syntax;
+mod tokens;
 mod word;
 
 use std::rc::Rc;
@@ -32,7 +33,6 @@ struct Shell<'f, 'a> {
     exits: States,
     loops: usize,
     calls: usize,
-    has_double_parenthesis: bool,
 }
 
 struct Function {
@@ -54,16 +54,7 @@ pub(crate) fn read(
         findings.anything();
     }
     let (functions, traps, escapes) = (Vec::new(), Vec::new(), Vec::new());
-    let mut shell = Shell {
-        findings,
-        functions,
-        traps,
-        escapes,
-        exits: States::default(),
-        loops: 0,
-        calls: 0,
-        has_double_parenthesis: false,
-    };
+    let mut shell = Shell { findings, functions, traps, escapes, exits: States::default(), loops: 0, calls: 0 };
     let mut state = State::new(process);
     state.lists.insert("@".to_owned(), parameters.to_vec());
     let mut flow = shell.script(script, state);
@@ -83,15 +74,14 @@ fn hides_code(value: &str) -> bool {
 impl Shell<'_, '_> {
     /// Reads `script` in the current shell.
     fn script(&mut self, script: &str, state: State) -> Flow {
-        self.has_double_parenthesis |= script.contains("((");
-        let program = match syntax::parse(self.findings, script) {
-            Ok(program) => program,
+        let list = match syntax::parse(self.findings, script) {
+            Ok(list) => list,
             Err(cause) => {
                 self.unreadable(&cause);
                 return Flow::either(state);
             }
         };
-        let list = CompoundList(program.complete_commands.into_iter().flat_map(|list| list.0).collect());
+
         let flow = self.inside(Mode::PROGRAM, |shell| shell.list(&list, state.into()));
         syntax::release(list);
         flow

@@ -207,15 +207,6 @@ impl Shell<'_, '_> {
 
     fn document(&mut self, document: &IoHereDocument, state: &mut State) -> String {
         let body = &document.doc.value;
-        let joined = body.replace("\\\n", "");
-        let ends_elsewhere = body.ends_with("\\\n")
-            || joined.lines().any(|line| line.trim_start_matches('\t') == document.here_end.value);
-        // The first is what the tokenizer makes of `<<` after a `((` that wasn't arithmetic.
-        if !body.is_empty() && (!body.ends_with('\n') || body == "\n" && self.has_double_parenthesis)
-            || document.requires_expansion && joined != *body && ends_elsewhere
-        {
-            self.unreadable("it isn't clear where a here-document ends");
-        }
         if document.requires_expansion { self.value(body, Within::Document, state) } else { body.clone() }
     }
 }

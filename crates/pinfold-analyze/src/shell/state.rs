@@ -53,6 +53,15 @@ impl State {
         self.set(name, text::unknown());
     }
 
+    /// About how many bytes a copy of it takes.
+    pub(super) fn weight(&self) -> usize {
+        let values = self.process.variables.values().chain(self.lists.values().flatten()).chain(self.functions.keys());
+        let texts =
+            values.chain(&self.exported).chain(&self.unsteady).map(String::as_str).chain(self.process.input.text());
+        let folders = self.pushed_folders.iter().chain([&self.process.folder]).flatten();
+        texts.map(str::len).chain(folders.map(|folder| folder.as_os_str().len())).map(|length| 250 + length).sum()
+    }
+
     /// What a program that this shell starts is given.
     pub(super) fn child(&self, input: Input) -> Process {
         let passed = self.process.variables.iter().map(|(name, value)| {

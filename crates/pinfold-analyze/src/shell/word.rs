@@ -5,9 +5,9 @@
 
 use std::rc::Rc;
 
-use brush_parser::ast::{Command, CompoundCommand, CompoundList, Program};
+use brush_parser::ast::CompoundList;
 
-use super::syntax;
+use super::{syntax, tokens};
 use crate::findings::{Findings, Mode};
 use crate::text;
 
@@ -107,12 +107,22 @@ fn nested(findings: &mut Findings<'_>, rest: &mut &str, within: Within) -> Resul
 }
 
 fn dollar(findings: &mut Findings<'_>, rest: &mut &str, is_quoted: bool) -> Result<Option<Expansion>, String> {
-    if let Some((expression, after)) = rest.strip_prefix("((").and_then(arithmetic) {
+    // Looking for the end of arithmetic may take all that is left.
+    findings
+        .spend(if rest.starts_with("((") { rest.len() / 16 } else { 0 })
+        .then_some(())
+        .ok_or("it is past a limit")?;
+    if let Some((expression, after)) = rest.strip_prefix("((").and_then(tokens::arithmetic) {
         *rest = after;
         return Ok(Some(Expansion::Arithmetic(expression.to_owned())));
     }
     Ok(Some(match rest.chars().next() {
-        Some('(') => Expansion::Command(substitution(findings, rest)?),
+        Some('(') => {
+            take(rest);
+            let (script, after) = tokens::substitution(rest).map_err(|failure| syntax::cause(findings, failure))?;
+            *rest = after;
+            Expansion::Command(syntax::parse(findings, script)?)
+        }
         Some('{') => {
             take(rest);
             let has_prefix = rest.starts_with(['#', '!']) && !rest.get(1..).is_some_and(|after| after.starts_with('}'));
@@ -130,47 +140,6 @@ fn name(rest: &mut &str, is_braced: bool) -> Option<String> {
         c if "@*#?$!-".contains(c) || c.is_ascii_digit() && !is_braced => take(rest).map(String::from),
         _ => Some(take_until(rest, |c| !c.is_ascii_alphanumeric() && c != '_').to_owned())
             .filter(|name| !name.is_empty()),
-    }
-}
-
-/// What stands before the `))` that closes a `$((`, and what follows. If none does, it was a subshell in a `$(`.
-fn arithmetic(text: &str) -> Option<(&str, &str)> {
-    let mut depth = 0;
-    let (end, _) = text.char_indices().find(|(_, c)| {
-        depth += i32::from(*c == '(') - i32::from(*c == ')');
-        depth < 0
-    })?;
-    let (expression, after) = text.split_at(end);
-    Some((expression, after.strip_prefix("))")?)).filter(|_| !expression.contains(['\'', '\\']))
-}
-
-/// A `$(` ends at the one parenthesis up to which it is a subshell. That is mostly the first or the last.
-fn substitution(findings: &mut Findings<'_>, rest: &mut &str) -> Result<CompoundList, String> {
-    let mut ends: Vec<usize> = rest.match_indices(')').map(|(at, _)| at + 1).collect();
-    ends.get_mut(1..).filter(|later| !later.is_empty()).into_iter().for_each(|later| later.rotate_right(1));
-    let mut failure = "`$(` is left open".to_owned();
-    for end in ends {
-        let (inner, after) = rest.split_at(end);
-        match syntax::parse(findings, &inner.replacen('(', "(\n", 1)).map(subshell) {
-            Ok(Some(list)) => {
-                *rest = after;
-                return Ok(list);
-            }
-            Err(cause) if !findings.step() => return Err(cause),
-            Err(_) | Ok(None) => failure = "what stands in `$(…)` isn't a command".to_owned(),
-        }
-    }
-    Err(failure)
-}
-
-fn subshell(mut program: Program) -> Option<CompoundList> {
-    let [list] = program.complete_commands.as_mut_slice() else { return None };
-    let [item] = list.0.as_mut_slice() else { return None };
-    match (item.0.first.seq.as_mut_slice(), item.0.additional.is_empty()) {
-        ([Command::Compound(CompoundCommand::Subshell(subshell), None)], true) => {
-            Some(CompoundList(std::mem::take(&mut subshell.list.0)))
-        }
-        _ => None,
     }
 }
 
@@ -195,7 +164,7 @@ fn ansi_c(rest: &mut &str) -> Result<String, String> {
     let body = take_until(rest, |c| c == '\'');
     take(rest).ok_or("a quote is left open")?;
     // To dash, which has no such quotes, the quote would end there.
-    match (body.len() - body.trim_end_matches('\\').len()).is_multiple_of(2) {
+    match !text::ends_in_escape(body) {
         true => Ok(unescape(body)),
         false => Err("shells disagree on `\\'` in `$'…'`".to_owned()),
     }
