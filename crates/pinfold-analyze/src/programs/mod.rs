@@ -185,7 +185,13 @@ pub(crate) fn note(findings: &mut Findings<'_>, words: &[String], process: &Proc
     command(findings, words, process, readings).into_iter().for_each(|command| add(findings, command, rank));
 }
 
-fn command(findings: &Findings<'_>, words: &[String], process: &Process, readings: Vec<Reading>) -> Option<Command> {
+fn command(
+    findings: &mut Findings<'_>,
+    words: &[String],
+    process: &Process,
+    readings: Vec<Reading>,
+) -> Option<Command> {
+    findings.spend(words.iter().map(|word| 200 + word.len()).sum()).then_some(())?;
     let (machine, program) = (findings.machine(), words.first()?);
     let shown = words.iter().map(|word| text::show(word)).collect();
     let command = Command::new(shown, process.folder.as_deref().unwrap_or(findings.folder), machine)?.read_as(readings);
@@ -232,7 +238,7 @@ fn guess(findings: &mut Findings<'_>, arguments: &[String], process: &Process) {
             findings.evidence(Capability::FileRead, process.folder.as_deref(), value.trim_start_matches('@'));
         }
         // It may be a wrapper.
-        if let Some(name) = table::known_as(word).filter(|_| text::is_among(before, "-- run exec")) {
+        if let Some(name) = table::known_as(word).filter(|_| text::is_among(before, "-- run exec") && findings.step()) {
             let words = arguments.get(at..).unwrap_or_default();
             let plain = Invocation::new(name, words.get(1..).unwrap_or_default()).map(|known| reading(&known.plain));
             let command = command(findings, words, process, plain.into_iter().collect()).map(Target::Command);

@@ -73,7 +73,7 @@ impl<'p> Reader<'_, '_, 'p> {
         if let Some(known) = self.known.get(&std::ptr::from_ref(expression)) {
             return known.clone();
         }
-        if self.depth > limits::DEPTH {
+        if self.depth > limits::DEPTH || !self.findings.spend(0) {
             self.findings.anything();
             return unknown();
         }
@@ -153,7 +153,9 @@ impl<'p> Reader<'_, '_, 'p> {
     }
 
     fn variable(&mut self, name: &'p str) -> Vec<Value> {
-        let bindings = self.names.bindings.get(name).cloned().unwrap_or_default();
+        let bindings: Vec<_> =
+            self.names.bindings.get(name).into_iter().flatten().take(4 * MAX_VALUES + 1).cloned().collect();
+        self.findings.spend(100 * bindings.len());
         let mut values = Vec::new();
         for binding in bindings.iter().take(4 * MAX_VALUES) {
             values.extend(match binding {

@@ -22,14 +22,17 @@ pub(super) fn parse(findings: &mut Findings<'_>, script: &str) -> Result<Compoun
         return Err("it holds a NUL".to_owned());
     }
     let tokens = tokens::split(script).map_err(|failure| cause(findings, failure))?;
+    if tokens.len() > limits::STEPS {
+        return Err(cause(findings, Failure::Limit(format!("it has more than {} words and operators", limits::STEPS))));
+    }
     let compounds = tokens.iter().filter(|token| text::is_among(token.to_str(), OPENERS)).count();
     if compounds > MAX_COMPOUNDS {
-        findings.refuse(format!("a command may hold {MAX_COMPOUNDS} of `if`, `{{`, `&&` and their like at most"));
-        return Err("it is past a limit".to_owned());
+        let limit = format!("a command may hold {MAX_COMPOUNDS} of `if`, `{{`, `&&` and their like at most");
+        return Err(cause(findings, Failure::Limit(limit)));
     }
     if nesting(&tokens) > MAX_BACKTRACKING {
-        findings.refuse(format!("parentheses and `case` may be nested {MAX_BACKTRACKING} deep at most"));
-        return Err("it is past a limit".to_owned());
+        let limit = format!("parentheses and `case` may be nested {MAX_BACKTRACKING} deep at most");
+        return Err(cause(findings, Failure::Limit(limit)));
     }
     let (tokens, options) =
         (mend(tokens)?, ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() });
@@ -60,14 +63,15 @@ pub(super) fn release<T>(tree: T) {
 /// How deep parentheses and `case` commands go, or deeper: only what surely closes one counts as doing so.
 fn nesting(tokens: &[Token]) -> usize {
     let (mut open, mut deepest, mut before) = (Vec::new(), 0, "");
-    for token in tokens.iter().map(Token::to_str) {
+    let next = tokens.iter().skip(1).map(Token::to_str).chain([""]);
+    for (token, next) in tokens.iter().map(Token::to_str).zip(next) {
         match token {
             "(" => open.push(token),
             "case" if before.is_empty() || !text::is_name(before) || text::is_among(before, KEYWORDS) => {
                 open.push(token)
             }
             ")" if open.last() == Some(&"(") => drop(open.pop()),
-            "esac" if before == ";;" && open.last() == Some(&"case") => drop(open.pop()),
+            "esac" if before == ";;" && next != "|" && open.last() == Some(&"case") => drop(open.pop()),
             _ => {}
         }
         deepest = deepest.max(open.len());

@@ -22,6 +22,7 @@ use crate::{limits, text};
 const HARMLESS: &str = r"\d \d+ \dt \dt+ \di \dv \dn \du \df \ds \dx \l \l+ \x \t \a \q \timing \pset \conninfo \echo .tables .schema .fullschema .indexes .databases .headers .header .mode .width .quit .exit .timer .nullvalue";
 /// What a parser may try more than one way at each level.
 const MAX_PARENTHESES: usize = 32;
+const MAX_KEYWORDS: usize = 4000;
 
 pub(crate) fn unseen(findings: &mut Findings<'_>) {
     findings.database_changes += 1;
@@ -71,9 +72,14 @@ pub(crate) fn read(findings: &mut Findings<'_>, sql: &str, process: &Process) ->
             return false;
         }
         quote_pragmas(&mut tokens);
+        let keywords = tokens.split(|token| token.token == Token::SemiColon).map(keywords).max().unwrap_or(0);
+        if keywords > MAX_KEYWORDS {
+            findings.refuse(format!("one SQL statement may hold {MAX_KEYWORDS} keywords at most"));
+            return false;
+        }
         let marks = landmarks(&tokens);
-        // A chain of operators is a tree as deep as it is long.
-        let visited = limits::with_room(tokens.len(), 512, || {
+        // A chain of operators is a tree as deep as it is long, and the parser may recurse at any keyword.
+        let visited = limits::with_room(tokens.len() + 128 * keywords, 512, || {
             let statements = scanned.and_then(|()| parse(dialect, tokens))?;
             for statement in &statements {
                 let _ = statement.visit(&mut tables::Tables::new(findings, process));
@@ -136,6 +142,16 @@ fn landmarks(tokens: &[TokenWithSpan]) -> Vec<Location> {
     let is_landmark =
         |token: &&TokenWithSpan| matches!(&token.token, Token::Word(word) if words.contains(&word.keyword));
     tokens.iter().filter(is_landmark).map(|token| token.span.start).collect()
+}
+
+/// How many words and signs of a statement the parser could recurse at. A value is none, though it is a keyword.
+fn keywords(statement: &[TokenWithSpan]) -> usize {
+    use Keyword::{DEFAULT, FALSE, NULL, NoKeyword, TRUE};
+    let counts = |token: &&TokenWithSpan| match &token.token {
+        Token::Word(word) => ![NoKeyword, NULL, TRUE, FALSE, DEFAULT].contains(&word.keyword),
+        sign => matches!(sign, Token::Lt | Token::Pipe),
+    };
+    statement.iter().filter(counts).count()
 }
 
 fn nesting(tokens: &[TokenWithSpan]) -> usize {

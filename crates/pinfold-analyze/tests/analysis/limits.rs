@@ -27,7 +27,8 @@ fn a_command_past_a_limit_is_refused_by_name() {
         (nest("( ", "ls", " )", 100_000), "64 deep"),
         (nest("( ", "ls", " )", 11), "10 deep"),
         (nest("{ ", "ls", "; }", 100), "64 deep"),
-        (nest("{ ", "ls", "; }", 100_000), "8192 of `if`"),
+        (nest("{ ", "ls", "; }", 100_000), "more than 100000"),
+        (nest("{ ", "ls", "; }", 10_000), "8192 of `if`"),
         (nest("case a in a) ", "ls", ";; esac", 11), "10 deep"),
         (nest("env ", "ls", "", 100), "64 deep"),
         (nest("eval ", "ls", "", 100), "64 deep"),
@@ -81,6 +82,7 @@ fn a_command_that_multiplies_is_stopped() {
         format!("echo {} $(cat .env)", "$(( '(' ) )".repeat(50_000)),
         format!("{} cat .env", "cp -r src/app build/a; ln -s a build/b; ".repeat(20_000)),
         nest("case a in a) :;; esac|a) ", "cat .env", "", 200),
+        format!("x {} .env", "-- sh ".repeat(40_000)),
         format!("cat {} .env", "*/../".repeat(60)),
         nest("((", "cat .env", " ) )", 30),
         nest("a[", "cat .env", "]", 200),
@@ -116,6 +118,7 @@ fn python_past_a_limit_is_refused_by_name() {
     }
     let doubling: String = (1..200).map(|n| format!("a{n} = a{0} + a{0}\n", n - 1)).collect();
     assert_ne!(python(format!("a0 = 'x'\n{doubling}open(a199)")).verdict, Verdict::Allow);
+    assert_ne!(python("a = input()\n".repeat(40_000) + &"open(a)\n".repeat(40_000)).verdict, Verdict::Allow);
     for code in [
         "print(1)\n".repeat(20_000),
         nest("(", "1", ")", 190),
@@ -134,6 +137,17 @@ fn sql_past_a_limit_is_refused_by_name() {
     assert_refused(&sql("SELECT 1;".repeat(200_000)), "1 MiB at most");
     assert_refused(&sql(nest("SELECT * FROM (", "SELECT 1", ") t", 10_000)), "32 deep at most");
     assert_refused(&sql(format!("SELECT {}1", "1+".repeat(100_000))), "2000");
+    assert_refused(&sql(format!("SELECT * FROM a{}", " JOIN a".repeat(100_000))), "4000 keywords at most");
+    for chain in [
+        "SELECT * FROM a|| JOIN a",
+        "SELECT a::||ARRAY<",
+        "SELECT ||INTERVAL ",
+        "||EXPLAIN ",
+        "SELECT 1|| UNION SELECT 1",
+    ] {
+        let (start, link) = chain.split_once("||").unwrap();
+        assert_ne!(sql(format!("{start}{}; TABLE secrets", link.repeat(1990))).verdict, Verdict::Allow);
+    }
     for odd in [
         nest("NOT ", "1", "", 50_000),
         nest("CASE WHEN ", "1", " THEN 1 END", 20_000),

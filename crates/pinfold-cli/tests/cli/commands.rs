@@ -41,7 +41,7 @@ fn check_judges_each_declared_call() {
         ("deny", "read", json!({"paths": [as_url]})),
         ("deny", "read", json!({"paths": ["a\0b"]})),
         ("ask", "read", json!({"paths": ["db/*/users.sql"]})),
-        ("ask", "read", json!({"paths": [7]})),
+        ("ask", "read", json!({"paths": [{}]})),
         ("ask", "read", json!({})),
         ("deny", "move", json!({"from": "a", "to": "b"})),
         ("allow", "fetch", json!({"url": "https://example.org/evil.test"})),
@@ -51,10 +51,9 @@ fn check_judges_each_declared_call() {
         ("ask", "mail", json!({"to": "b@outside.test, a@inside.test"})),
         ("allow", "shell", json!({"command": "git status"})),
         ("deny", "shell", json!({"command": ["git", "push"]})),
-        ("ask", "shell", json!({"command": "true && git push"})),
+        ("deny", "shell", json!({"command": "true && git push"})),
         ("allow", "search", json!({})),
         ("allow", "add", Value::Null),
-        ("deny", "undeclared", json!({})),
     ];
     let calls: String = cases
         .iter()
@@ -116,7 +115,8 @@ fn roles_decide_by_agent() {
     write("stranger").exits(126);
     write("dev").ok();
     assert_eq!(runner.read("workspace/output.txt"), "x\n");
-    runner.sh("pinfold run --agent dev -- touch README.md").failed();
+    runner.sh("pinfold run --agent dev -- touch README.md").exits(126);
+    runner.sh("pinfold run --agent dev -- unseen touch README.md").failed();
 }
 
 #[test]
@@ -127,7 +127,8 @@ fn a_found_policy_runs_nothing_until_it_is_adopted() {
     assert!(!user.has("src/ran"));
     user.sh("pinfold can exec; pinfold validate; pinfold run --policy pinfold.toml -- true; PINFOLD_POLICY=pinfold.toml pinfold run true").ok();
     // Nor can a run adopt one.
-    user.sh("pinfold run --policy pinfold.toml -- env PINFOLD_STATE_DIR=$PINFOLD_STATE_DIR pinfold adopt").exits(2);
+    user.sh("pinfold run --policy pinfold.toml -- env PINFOLD_STATE_DIR=$PINFOLD_STATE_DIR unseen pinfold adopt")
+        .exits(2);
     user.sh("pinfold adopt; pinfold adopt; cd src; pinfold run -- touch ran").ok();
     assert_eq!(
         user.read("../state/adopted"),
@@ -135,8 +136,8 @@ fn a_found_policy_runs_nothing_until_it_is_adopted() {
     );
     // An adopted policy is sealed under any other.
     user.write("../outside/open.toml", "default = 'allow'");
-    user.sh("pinfold run --policy ../outside/open.toml -- touch pinfold.toml").failed();
-    user.sh("pinfold run --policy ../outside/open.toml -- touch ../bin/pinfold").failed();
+    user.sh("pinfold run --policy ../outside/open.toml -- unseen touch pinfold.toml").failed();
+    user.sh("pinfold run --policy ../outside/open.toml -- unseen touch ../bin/pinfold").failed();
 }
 
 #[test]
@@ -148,8 +149,8 @@ fn a_run_cannot_write_what_an_adopted_policy_is_read_from() {
         .write("db/pinfold.toml", "");
     user.sh("(cd src; pinfold adopt); cd db; pinfold adopt; rm pinfold.toml; pinfold run -- touch ../base.toml").ok();
     user.write("src/pinfold.toml", "extends = ['../base.toml']").sh("cd src; pinfold run -- true").ok();
-    user.sh("pinfold run -- touch base.toml").failed();
-    assert_has!(user.sh("pinfold run -- touch db/pinfold.toml").err, "set aside");
+    user.sh("pinfold run -- unseen touch base.toml").failed();
+    assert_has!(user.sh("pinfold run -- unseen touch db/pinfold.toml").err, "set aside");
     assert!(!user.has("db/pinfold.toml"));
 }
 
@@ -172,7 +173,8 @@ fn without_a_policy_the_coding_preset_applies_to_the_current_folder() {
     let Some(user) = User::with_sandbox() else { return };
     user.write(".env", "SECRET");
     assert_eq!(user.sh("pinfold run -- cat README.md").ok(), "readme\n");
-    user.sh("pinfold run -- cat .env").failed();
+    user.sh("pinfold run -- cat .env").exits(126);
+    user.sh("pinfold run -- unseen cat .env").failed();
     user.sh("cd src; pinfold run -- cat ../README.md").failed();
     assert_has!(user.sh("pinfold adopt").exits(2).err, "`pinfold init` writes one");
 }

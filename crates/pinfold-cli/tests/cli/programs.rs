@@ -31,8 +31,8 @@ fn git_commits_in_a_linked_worktree() {
         user.sh("git worktree add -q ../linked; cd ../linked; pinfold adopt; echo x > new.txt").ok();
         user.sh("cd ../linked; pinfold run -- sh -ec 'git add -A; git commit -qm linked'").ok();
         assert_eq!(user.sh("git log -1 --format=%s linked").ok(), "linked\n");
-        user.sh("cd ../linked; pinfold run -- sh -c 'echo gitdir: elsewhere > .git'").failed();
-        user.sh("cd ../linked; pinfold run -- git config core.pager evil").failed();
+        user.sh("cd ../linked; pinfold run -- unseen sh -c 'echo gitdir: elsewhere > .git'").failed();
+        user.sh("cd ../linked; pinfold run -- unseen git config core.pager evil").failed();
     }
 }
 
@@ -139,5 +139,5 @@ fn root_works_in_another_users_folder_and_its_masks_still_hold() {
     let Some(user) = User::with_sandbox().filter(|_| pinfold_testkit::is_root()) else { return };
     user.write(".env", "SECRET").policy(CODING).shell(&format!("chown -R {NOBODY}:{NOBODY} .; chmod 700 ."));
     user.sh("pinfold run -- sh -ec 'echo x >> README.md; touch new; chown 1234 new'").ok();
-    assert_has!(user.sh("pinfold run -- cat .env").failed(), "Permission denied");
+    assert_has!(user.sh("pinfold run -- unseen cat .env").failed(), "Permission denied");
 }

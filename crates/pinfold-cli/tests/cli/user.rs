@@ -73,6 +73,8 @@ impl User {
         // A copy that every user can reach, made by another process so that no thread here holds it open.
         let binary = env!("CARGO_BIN_EXE_pinfold");
         site.shell(&format!("mkdir ../bin; ln '{binary}' ../bin/ || cp '{binary}' ../bin/"));
+        // Starts a command out of the sight of pinfold's reading, so that only the sandbox can stop it.
+        site.program("../bin/unseen", "#!/bin/sh\nexec \"$@\"\n");
         Self { site, is_nobody: false }
     }
 
