@@ -15,7 +15,7 @@ fn delimited<'a>(rest: &mut &'a str, end: char, is_regex: bool) -> Option<&'a st
             // Implementations disagree on whether this ends it.
             _ if c == end && bracket.is_some() && !rest.get(at..)?.starts_with("/]") => return None,
             _ if c == end && bracket.is_none() => {
-                return Some(std::mem::replace(rest, rest.get(at + c.len_utf8()..)?).get(..at)?);
+                return std::mem::replace(rest, rest.get(at + c.len_utf8()..)?).get(..at);
             }
             '[' if is_regex => bracket = bracket.or(Some(at)),
             ']' => bracket = None,

@@ -62,7 +62,7 @@ fn a_redirected_file_is_not_handed_in() {
     let Some(user) = User::with_sandbox() else { return };
     user.policy(&format!("{CODING}\ndeny = ['file:db']"));
     let tamper = "sh -c 'echo x > /proc/self/fd/0' < pinfold.toml";
-    user.sh(&format!("pinfold run -- {tamper}"));
+    user.sh(&format!("pinfold run -- unseen {tamper}"));
     assert_has!(user.read("pinfold.toml"), "preset:coding");
     user.sh("pinfold run -- sh -c 'cat /proc/self/fd/3/schema/users.sql' 3< db").failed();
     user.sh(tamper).ok();
