@@ -294,8 +294,15 @@ fn is_surely_arithmetic(expression: &str, findings: &Findings<'_>) -> bool {
     !expression.contains(['\'', '"', '\\', '.'])
         && commands.all(|command| {
             let (first, rest) = command.split_at(command.find([' ', '<', '>', ')']).unwrap_or(command.len()));
-            let has_operator = rest.trim_start().starts_with(['=', '+', '*', '%', '!']);
-            let takes_words = rest.trim_start().starts_with(|c: char| c.is_alphabetic());
-            has_operator || !is_program(first) && !first.contains('/') && !takes_words
+            let is_assigned =
+                ["=", "+=", "!="].iter().any(|sign| rest.trim_start().starts_with(sign)) && !rest.contains(['*', '?']);
+            let words: Vec<&str> = command.split_whitespace().collect();
+            let is_operand = |c: char| c.is_alphanumeric() || "_$}".contains(c);
+            let takes_words = words
+                .windows(2)
+                .any(|pair| matches!(pair, [a, b] if a.ends_with(is_operand) && b.starts_with(is_operand)));
+            !takes_words
+                && !command.starts_with(['<', '>'])
+                && (is_assigned || !is_program(first) && !first.contains('/'))
         })
 }
