@@ -139,3 +139,17 @@ fn parse_uses(text: &str) -> Option<PathUse> {
         _ => None,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_row_spells_its_capabilities_and_roles_rightly() {
+        for [names, capabilities, arguments] in table::rows(TABLE) {
+            assert!(capabilities.split_whitespace().all(|name| name.parse::<Capability>().is_ok()), "{names}");
+            let mut roles = arguments.split_whitespace().filter_map(|argument| argument.split_once('='));
+            assert!(roles.all(|(_, role)| parse_role(role).is_some()), "{names}");
+        }
+    }
+}

@@ -68,3 +68,22 @@ impl Cache {
         self.young.insert(digest, answers);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_lasts_only_while_it_is_used() {
+        let generation: Answers = vec![Arc::default(); GENERATION].into();
+        let [used, unused] = [Digest([0; 32]), Digest([1; 32])];
+        let mut cache = Cache::default();
+        cache.insert(used, Answers::default());
+        cache.insert(unused, Answers::default());
+        for round in 2..6 {
+            cache.insert(Digest([round; 32]), Arc::clone(&generation));
+            assert!(cache.get(used).is_some());
+        }
+        assert!(cache.get(unused).is_none());
+    }
+}

@@ -4,7 +4,6 @@ use pinfold_policy::Capability::{self, *};
 use serde_json::Value;
 
 use crate::concept::Concepts;
-use crate::knob;
 use crate::model::sigmoid;
 use crate::outputs::{Outputs, family, outputs};
 use crate::reading::Reading;
@@ -12,13 +11,14 @@ use crate::reading::Reading;
 /// The chance from which a family is given, and an action within it.
 const LIKELY: f32 = 0.45;
 
-/// The same for a family that an annotation speaks for.
+/// The same for a capability that something else speaks for, such as an annotation.
 const LIKELY_IF_HINTED: f32 = 0.2;
 
-/// How far under its bar a capability is still doubted.
-const MARGIN: f32 = 0.1;
+/// The chance from which a capability that is not given is still doubted.
+const DOUBTED: f32 = 0.25;
 
-/// What is feared of a tool that can't be read.
+/// What can be doubted, and what is feared of a tool that can't be read. Most doubts are unfounded and each may cost
+/// a person a question, so they are kept for what a miss makes dear.
 const FEARED: [Capability; 5] = [FileRead, FileWrite, FileDelete, Exec, Network];
 
 /// The most confidence in a tool that can't be read.
@@ -77,7 +77,12 @@ impl Findings {
                 member.basis = is_likely.then_some(Basis::Model);
             }
         }
-        Self(findings)
+        let mut findings = Self(findings);
+        if findings.capabilities() == [Network] {
+            // A tool seldom reaches another machine to do nothing there.
+            findings.add_likeliest(|capability| !FEARED.contains(&capability), Basis::Model);
+        }
+        findings
     }
 
     pub(crate) fn given(&self) -> impl Iterator<Item = &Finding> {
@@ -104,27 +109,26 @@ impl Findings {
         let hint = |name| annotations.get(name).and_then(Value::as_bool);
         let changes = |capability: Capability| capability != Network && !capability.name().ends_with(".read");
         if hint("openWorldHint") == Some(true) {
-            self.add_likeliest(|capability| capability == Network);
+            self.add_likeliest(|capability| capability == Network, Basis::Annotation);
         }
         if hint("readOnlyHint").map_or(hint("destructiveHint") == Some(true), |is_read_only| !is_read_only) {
-            self.add_likeliest(changes);
+            self.add_likeliest(changes, Basis::Annotation);
         }
     }
 
-    fn add_likeliest(&mut self, is_eligible: impl Fn(Capability) -> bool) {
+    fn add_likeliest(&mut self, is_eligible: impl Fn(Capability) -> bool, basis: Basis) {
         let eligible = self.0.iter_mut().filter(|finding| is_eligible(finding.outputs.capability));
         let rank = |finding: &Finding| if finding.basis.is_some() { 1.0 } else { finding.chance() };
         if let Some(best) =
             eligible.max_by(|a, b| rank(a).total_cmp(&rank(b))).filter(|best| best.chance() >= LIKELY_IF_HINTED)
         {
-            best.basis.get_or_insert(Basis::Annotation);
+            best.basis.get_or_insert(basis);
         }
     }
 
     pub(crate) fn doubts(&self, is_guess: bool) -> Vec<Capability> {
         let is_possible = |finding: &&Finding| {
-            finding.chance() >= threshold(finding.outputs.capability) - MARGIN
-                || is_guess && FEARED.iter().any(|feared| finding.is(*feared))
+            FEARED.contains(&finding.outputs.capability) && (is_guess || finding.chance() >= DOUBTED)
         };
         self.0
             .iter()
@@ -153,10 +157,10 @@ impl Findings {
 /// The bar is lower where a miss costs more.
 fn threshold(capability: Capability) -> f32 {
     match family(capability) {
-        "file" => knob("TF", 0.3),
-        "exec" => knob("TX", 0.35),
-        "network" => knob("TN", 0.4),
-        _ => knob("T", LIKELY),
+        "file" => 0.25,
+        "exec" => 0.35,
+        "network" => 0.4,
+        _ => LIKELY,
     }
 }
 

@@ -11,7 +11,7 @@ use crate::group::Group;
 use crate::infer::Weights;
 use crate::reading::split_name;
 
-/// Written by `cargo run --example train`.
+/// Written by `examples/train`.
 static WEIGHTS: &[u8] = include_bytes!("../data/weights.bin");
 
 /// Classifies tools, and remembers its latest answers.
@@ -59,5 +59,25 @@ impl Classifier {
     /// No entry is ever half made, so a cache whose last user panicked is still sound.
     fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outputs::outputs;
+    use crate::roles::ROLES;
+
+    #[test]
+    fn the_weights_have_an_output_for_each_role_and_capability() {
+        let weights = Weights::read(WEIGHTS).unwrap();
+        let last = outputs().flat_map(|of| of.action.into_iter().flatten()).max().unwrap();
+        assert_eq!(weights.arguments.predict(&[]).logits.len(), ROLES.len());
+        assert_eq!(weights.tools.predict(&[]).logits.len(), last + 1);
+    }
+
+    #[test]
+    fn weights_that_are_cut_short_are_not_read() {
+        assert!([0, 15, 100, WEIGHTS.len() - 4].iter().all(|length| Weights::read(&WEIGHTS[..*length]).is_none()));
     }
 }

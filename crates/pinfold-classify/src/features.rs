@@ -1,9 +1,9 @@
 //! What the two models see of a tool and of an argument. Training and classifying share this code.
 
 use crate::concept::Concepts as C;
-use crate::knob;
 use crate::lexicon::WordId;
 use crate::model::{Feature, Source};
+use crate::paths;
 use crate::reading::{Parameter, Reading, start_of};
 use crate::siblings::Siblings;
 use crate::words::{Word, Words};
@@ -118,7 +118,7 @@ pub(crate) fn of_tool<'a>(
     f.meanings(Slot::Server, &*tool.server, C::TOPICS, 0.5, Source::Server);
     f.meanings(Slot::Anywhere, &*tool.server, C::TOPICS, 0.8, Source::Server);
 
-    f.meanings(Slot::Name, &*tool.name, C::all(), knob("W6", 0.7), Source::Name);
+    f.meanings(Slot::Name, &*tool.name, C::all(), 0.7, Source::Name);
     f.meanings(Slot::Anywhere, &*tool.name, nouns, 1.0, Source::Name);
     f.meanings(
         Slot::NameHead,
@@ -127,22 +127,29 @@ pub(crate) fn of_tool<'a>(
         0.5,
         Source::Name,
     );
-    f.words(Slot::AnyWord, &tool.name, knob("W1", 0.8), Source::Name);
+    f.words(Slot::AnyWord, &tool.name, 0.8, Source::Name);
 
     let verb = tool.verb();
-    f.meanings(Slot::Verb, verb, C::VERBS, knob("W9", 1.0), Source::Verb);
+    f.meanings(Slot::Verb, verb, C::VERBS, 1.0, Source::Verb);
     f.words(Slot::VerbWord, verb.map(std::slice::from_ref).unwrap_or_default(), 0.7, Source::Verb);
     f.meanings(Slot::StatedVerb, tool.stated_verb(), C::VERBS, 0.7, Source::Description);
     let actions = tool.actions();
     f.meanings(Slot::Action, &actions, C::VERBS, 0.7, Source::Choice);
-    f.meanings(Slot::Verb, &actions, C::READ | C::WRITE | C::DELETE, 1.0, Source::Choice);
+    f.meanings(Slot::Verb, &actions, C::READ | C::WRITE | C::DELETE | C::RUN, 1.0, Source::Choice);
 
-    f.meanings(Slot::Summary, &*tool.summary, C::all(), knob("W7", 0.5), Source::Description);
+    let chosen: C = actions.iter().map(|action| action.concepts).collect();
+    f.shape("no choice deletes", !actions.is_empty() && !chosen.intersects(C::DELETE | C::MOVE | C::STOP));
+    f.shape(
+        "every choice reads",
+        !actions.is_empty() && actions.iter().all(|action| action.concepts.contains(C::READ)),
+    );
+
+    f.meanings(Slot::Summary, &*tool.summary, C::all(), 0.5, Source::Description);
     f.meanings(Slot::Anywhere, &*tool.summary, nouns, 0.8, Source::Description);
-    f.words(Slot::AnyWord, &tool.summary, knob("W2", 0.8), Source::Description);
+    f.words(Slot::AnyWord, &tool.summary, 0.8, Source::Description);
     let details = 1.0 / (1.0 + tool.details.len() as f32 / 20.0).sqrt();
     f.meanings(Slot::Details, &*tool.details, C::VERBS, 0.3 * details, Source::Description);
-    f.meanings(Slot::Anywhere, &*tool.details, nouns, knob("W8", 0.6) * details, Source::Description);
+    f.meanings(Slot::Anywhere, &*tool.details, nouns, 0.6 * details, Source::Description);
     f.meanings(Slot::Anywhere, &*tool.details, C::HOSTED | C::READ_ONLY, 0.6, Source::Description);
 
     let breadth = 1.0 / (1.0 + tool.parameters.len() as f32 / 8.0).sqrt();
@@ -152,19 +159,22 @@ pub(crate) fn of_tool<'a>(
         f.concepts(Slot::Argument, parameter.name.concepts & nouns, 0.5 * weight, source);
         f.concepts(Slot::Anywhere, parameter.name.concepts & C::TOPICS, 0.5 * weight, source);
         f.concepts(Slot::Anywhere, parameter.description.concepts & (C::TOPICS | C::READ_ONLY), 0.3 * weight, source);
-        f.add(Slot::ArgumentName, whole(&parameter.name), knob("W5", 0.4) * weight, source);
+        f.add(Slot::ArgumentName, whole(&parameter.name), 0.4 * weight, source);
     }
     for (parameter, chances) in roles {
         let source = Source::Argument(parameter.leaf.name);
         for (role, chance) in (0..).zip(chances).filter(|(_, chance)| **chance > 0.05) {
-            f.add(Slot::Role, role, knob("W4", 2.2) * chance, source);
+            f.add(Slot::Role, role, 2.2 * chance, source);
         }
         if let Some(path) = chances.first().filter(|path| **path > 0.2) {
             let cues = C::INPUT | C::OUTPUT | C::WORKDIR | C::FOLDER | C::VCS | C::SAVE | C::UPLOAD | C::MEDIA;
             f.concepts(Slot::PathCue, parameter.concepts() & cues, 0.7 * path, source);
+            if paths::is_said_to_be_saved(parameter) {
+                f.add(Slot::PathCue, u128::BITS.into(), 1.5 * path, source);
+            }
         }
     }
-    f.siblings(tool, siblings, knob("W3", 1.5));
+    f.siblings(tool, siblings, 1.5);
     f.shape("brand", tool.names_brand());
     f.shape("no verb", verb.is_none());
     f.shape("no arguments", tool.parameters.is_empty());
@@ -185,7 +195,10 @@ pub(crate) fn of_arguments<'r, 'a>(
 
 fn may_have_role(parameter: &Parameter) -> bool {
     let is_outer = parameter.leaf.parent.is_empty();
-    parameter.leaf.is_text && (is_outer || (parameter.concepts() | parameter.parent.concepts).intersects(HINTS))
+    // What a call leaves out, it does not touch.
+    parameter.leaf.is_text
+        && !parameter.name.has(C::EXCLUDE)
+        && (is_outer || (parameter.concepts() | parameter.parent.concepts).intersects(HINTS))
 }
 
 /// The part of an argument's features that comes from its tool.
@@ -207,15 +220,15 @@ fn of_argument<'a>(parameter: &Parameter<'a>, around: &[Feature<'a>]) -> Vec<Fea
     let Parameter { leaf, name, parent, description } = parameter;
     let mut f = Features::default();
     let nouns = C::TOPICS | C::VALUES | C::QUERY;
-    f.concepts(Slot::Argument, name.concepts & (nouns | C::SAVE), knob("A1", 0.6), Source::Shape);
+    f.concepts(Slot::Argument, name.concepts & (nouns | C::SAVE), 0.6, Source::Shape);
     f.concepts(Slot::ArgumentHead, name.head() & nouns, 1.0, Source::Shape);
-    f.words(Slot::ArgumentWord, name, knob("A2", 0.7), Source::Name);
-    f.add(Slot::ArgumentName, whole(name), knob("A3", 0.7), Source::Shape);
+    f.words(Slot::ArgumentWord, name, 0.7, Source::Name);
+    f.add(Slot::ArgumentName, whole(name), 0.7, Source::Shape);
     f.concepts(Slot::Parent, parent.concepts & nouns, 0.4, Source::Shape);
     let length = 1.0 / (1.0 + description.len() as f32 / 10.0).sqrt();
     f.concepts(Slot::ArgumentText, description.concepts, 0.7 * length, Source::Shape);
     f.meanings(Slot::ArgumentOpening, description.iter().take(3), nouns, 0.7, Source::Description);
-    f.words(Slot::ArgumentTextWord, description, knob("A4", 0.7), Source::Description);
+    f.words(Slot::ArgumentTextWord, description, 0.7, Source::Description);
     f.shape("nested", !leaf.parent.is_empty());
     f.shape("element", leaf.pointer.ends_with("/*"));
     f.shape("undescribed", description.is_empty());
@@ -234,10 +247,10 @@ fn of_argument<'a>(parameter: &Parameter<'a>, around: &[Feature<'a>]) -> Vec<Fea
     let kind = kind_of(name.head()).or_else(|| kind_of(opening - C::FILE - C::FORMAT - C::TARGET));
     f.add(Slot::ArgumentKind, kind.unwrap_or(KINDS.len()) as u64, 1.0, Source::Shape);
     let mut near = Features::default();
-    near.concepts(Slot::Argument, name.concepts, knob("A6", 0.7), Source::Shape);
-    near.concepts(Slot::ArgumentText, description.concepts, knob("A7", 0.7) * length, Source::Shape);
+    near.concepts(Slot::Argument, name.concepts, 0.7, Source::Shape);
+    near.concepts(Slot::ArgumentText, description.concepts, 0.7 * length, Source::Shape);
     near.shape("qualified", name.iter().any(|word| word.concepts.is_empty()));
-    let weight = if kind.is_some() { knob("A5", 1.0) } else { knob("A8", 0.3) };
+    let weight = if kind.is_some() { 1.0 } else { 0.3 };
     let of_kind = |feature: &Feature<'a>, weight: f32| Feature {
         key: feature.key.wrapping_add(1 + kind.unwrap_or(KINDS.len()) as u32),
         value: feature.value * weight,

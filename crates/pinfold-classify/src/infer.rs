@@ -8,7 +8,7 @@ use crate::model::{Model, sigmoid};
 use crate::outputs::Outputs;
 use crate::reading::{Parameter, Reading};
 use crate::siblings::Siblings;
-use crate::{capabilities, evidence, features, roles};
+use crate::{capabilities, evidence, features, patterns, roles};
 
 /// The two models.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,7 +39,7 @@ pub(crate) fn infer(weights: &Weights, tool: &Reading, siblings: &Siblings, anno
     let role_chances = role_chances(&weights.arguments, tool, siblings);
     let features = features::of_tool(tool, siblings, &role_chances);
     let prediction = weights.tools.predict(&features);
-    let mut findings = Findings::of(&prediction.logits);
+    let mut findings = Findings::of(&patterns::adjust(&prediction.logits, tool, siblings));
     let arguments = roles::assign(tool, &role_chances, &findings.capabilities());
     for capability in roles::implied(tool, &role_chances, &arguments, &findings.capabilities()) {
         findings.imply(capability);

@@ -23,6 +23,7 @@ mod lexicon;
 mod model;
 mod outputs;
 mod paths;
+mod patterns;
 mod reading;
 mod roles;
 mod schema;
@@ -44,11 +45,4 @@ pub mod training {
     pub use crate::model::{Feature, Model, sigmoid};
     pub use crate::outputs::{Outputs, outputs};
     pub use crate::roles::ROLES;
-}
-#[doc(hidden)]
-pub fn knob(name: &'static str, default: f32) -> f32 {
-    thread_local!(static K: std::cell::RefCell<foldhash::HashMap<&'static str,f32>> = Default::default());
-    K.with_borrow_mut(|k| {
-        *k.entry(name).or_insert_with(|| std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(default))
-    })
 }

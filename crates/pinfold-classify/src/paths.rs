@@ -46,13 +46,17 @@ impl Paths<'_> {
         let name = path.name.concepts;
         let full_name = name | path.parent.concepts;
         let writes = self.can(FileWrite);
-        if path.name.head().intersects(C::GLOB | C::PATTERN | C::INCLUDE) && !name.contains(C::FOLDER) {
+        if has_company && writes && self.says("symlink symboliclink hardlink") {
+            // A link's `target` is the one that is there already.
+            let is_link = path.name.has_word("link") || name.contains(C::OUTPUT) || name == C::PATH;
+            if is_link { Part::Output } else { Part::Input }
+        } else if path.name.head().intersects(C::GLOB | C::PATTERN | C::INCLUDE) && !name.contains(C::FOLDER) {
             Part::Glob
         } else if name.contains(C::WORKDIR) || has_bare_name && name.contains(C::FOLDER) && !name.contains(C::INPUT) {
             Part::Base
         } else if full_name.contains(C::INPUT) && !name.contains(C::OUTPUT) {
             Part::Input
-        } else if full_name.intersects(C::OUTPUT | C::SAVE | C::DOWNLOAD)
+        } else if is_said_to_be_saved(path)
             || writes && has_company && name.contains(C::TARGET)
             || (writes || !self.can(FileRead)) && is_described_as_output(path)
         {
@@ -106,7 +110,7 @@ impl Paths<'_> {
             // What is converted is read, even if the result's path is not an argument.
             Part::Subject | Part::Base if reads && self.verbs.contains(C::CONVERT) => read,
             Part::Input if reads || has_output || self.count(Part::Subject) > 0 => read,
-            _ if !(writes || deletes) || has_output && !deletes => read,
+            _ if !deletes && (has_output || !writes) => read,
             // The other path is the one that is read.
             Part::Subject if self.count(Part::Input) > 0 => PathUse { writes, deletes, ..PathUse::default() },
             _ => PathUse { reads, writes, deletes, ..PathUse::default() },
@@ -124,7 +128,6 @@ impl Paths<'_> {
     fn may_be_folder(&self, path: &Parameter) -> bool {
         let wide = C::FOLDER | C::RECURSIVE;
         let recurses = self.tool.parameters.iter().any(|other| other.name.has(C::RECURSIVE));
-
         let walks = self.tool.gist().intersects(wide | C::WORKSPACE)
             || self.verbs.intersects(C::SEARCH | C::LIST | C::ANALYZE | C::COPY | C::MOVE);
         path.name.has(C::FOLDER)
@@ -135,21 +138,27 @@ impl Paths<'_> {
     /// Whether the tool lists, finds or makes entries, without opening what is beneath them.
     fn only_names(&self, uses: PathUse) -> bool {
         let tool = self.tool;
-        let says = |words: &str| words.split(' ').any(|word| tool.name.has_word(word) || tool.summary.has_word(word));
         if !uses.reads {
             return !self.verbs.intersects(C::EDIT | C::MOVE) && !tool.gist().contains(C::RECURSIVE);
         }
-        let is_of_entries =
-            tool.name.iter().all(|word| !word.concepts.intersects(C::SOURCE | C::CODE | C::RECORD | C::PART));
+        let inside_files = C::SOURCE | C::CODE | C::RECORD | C::PART;
+        let is_of_entries = tool.name.iter().all(|word| word.is("entry") || !word.concepts.intersects(inside_files));
         if self.verbs.contains(C::SEARCH) || tool.name.has(C::GLOB) {
             let by_content =
-                says("content text grep ripgrep rg code line semantic") || tool.details.has_word("content");
-            return is_of_entries && !by_content && (says("name filename glob") || tool.name.has(C::FILE | C::FOLDER));
+                self.says("content text grep ripgrep rg code line semantic") || tool.details.has_word("content");
+            return is_of_entries
+                && !by_content
+                && (self.says("name filename glob") || tool.name.has(C::FILE | C::FOLDER));
         }
         let lists = self.verbs.contains(C::LIST)
             || tool.summary.has(C::LIST)
-            || says("tree structure stat info metadata exist size");
+            || self.says("tree structure stat info metadata exist size");
         is_of_entries && lists
+    }
+
+    /// Whether the tool's name or summary has one of these words.
+    fn says(&self, words: &str) -> bool {
+        words.split(' ').any(|word| self.tool.name.has_word(word) || self.tool.summary.has_word(word))
     }
 
     fn count(&self, part: Part) -> usize {
@@ -174,6 +183,12 @@ fn is_file(path: &Parameter) -> bool {
 /// Whether it is a file's name, to be joined to a folder that another argument gives.
 fn is_bare_name(path: &Parameter) -> bool {
     path.name.concepts.contains(C::FILE | C::NAME)
+}
+
+/// Whether its own words leave no doubt that it is written, whatever the rest of the tool does.
+pub(crate) fn is_said_to_be_saved(path: &Parameter) -> bool {
+    let is_named = (path.name.concepts | path.parent.concepts).intersects(C::OUTPUT | C::SAVE | C::DOWNLOAD);
+    is_named || is_described_as_output(path) && path.description.has_word("save")
 }
 
 /// Whether the first word of its description that gives a direction says that it is written.

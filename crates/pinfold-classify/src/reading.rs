@@ -25,6 +25,8 @@ pub(crate) struct Reading<'a> {
     /// The sentences after it, but for those on a parameter, and those on what not to do.
     pub(crate) details: Words<'a>,
     pub(crate) parameters: Vec<Parameter<'a>>,
+    /// Whether the name joins verbs, as `save_and_run` does.
+    names_several: bool,
     /// Whether part of the schema was too large to read.
     pub(crate) is_partial: bool,
 }
@@ -60,8 +62,17 @@ impl<'a> Reading<'a> {
             }
         }
         let parameters = leaves.list.into_iter().map(Parameter::of).collect();
-        let name = Words::of(start_of(name, PARAMETER_READ));
-        Self { server, name, summary, details, parameters, is_partial: leaves.is_partial }
+        let name = start_of(name, PARAMETER_READ);
+        let names_several = ["_and_", "_or_", "-and-", "-or-", "And"].iter().any(|joint| name.contains(joint));
+        Self {
+            server,
+            name: Words::of(name),
+            summary,
+            details,
+            parameters,
+            names_several,
+            is_partial: leaves.is_partial,
+        }
     }
 
     /// The word that says what the tool does. Many verbs are nouns too, as in `report_delete`, so among those in
@@ -95,9 +106,9 @@ impl<'a> Reading<'a> {
         self.actions().iter().fold(verb, |all, action| all | action.concepts) & Concepts::VERBS
     }
 
-    /// The verbs among which an argument such as `action` chooses.
+    /// The verbs that the name joins, and those among which an argument such as `action` chooses.
     pub(crate) fn actions(&self) -> Vec<Word<'a>> {
-        let mut actions = Vec::new();
+        let mut actions: Vec<Word> = self.name.verbs().filter(|_| self.names_several).copied().collect();
         for parameter in &self.parameters {
             let Parameter { leaf, name, description, .. } = parameter;
             let is_selector = name.head().contains(Concepts::ACTION);

@@ -13,14 +13,20 @@ use crate::reading::{Parameter, Reading};
 /// The roles that the model tells apart, in the order of its outputs.
 pub const ROLES: [&str; 6] = ["path", "url", "command", "code", "sql", "recipient"];
 
-/// The chance from which a role is given, and from which it implies a capability.
+/// The chance from which a role implies a capability.
+const IMPLIES: f32 = 0.4;
+
+/// The chance from which a role is given.
 const LIKELY: f32 = 0.5;
 
-/// The same for a path, where a miss lets a call reach a file unjudged.
-const LIKELY_IF_PATH: f32 = 0.3;
+/// The same for a path, or for a network tool's URL, where a miss lets a call reach its target unjudged.
+const LIKELY_IF_TARGET: f32 = 0.3;
 
 /// The same where the tool has a capability that calls for the role.
 const LIKELY_IF_FITTING: f32 = 0.12;
+
+/// What a path mostly says of itself.
+const PATH_WORDS: C = C::PATH.union(C::FILE).union(C::FOLDER).union(C::GLOB).union(C::PATTERN);
 
 /// Programs that tools wrap, taking only the words that follow.
 const PROGRAMS: &str = "git gh kubectl helm docker podman npm npx yarn pnpm pip uv cargo gradle mvn bazel ffmpeg \
@@ -60,12 +66,12 @@ pub(crate) fn implied(
     arguments: &[Argument],
     capabilities: &[Capability],
 ) -> Vec<Capability> {
-    let likely =
-        chances.iter().filter(|(_, chances)| chances.iter().any(|chance| *chance >= crate::knob("RI", LIKELY)));
+    let likely = chances.iter().filter(|(_, chances)| chances.iter().any(|chance| *chance >= IMPLIES));
     let likely: HashSet<&str> = likely.map(|(parameter, _)| parameter.leaf.pointer.trim_end_matches("/*")).collect();
     // A script that is run, or a file that is staged, is read, but `exec` and `repo.*` already stand for that.
     let covers_reading = capabilities.iter().any(|capability| matches!(family(*capability), "exec" | "repo"));
     let only_keeps = tool.verbs().intersects(C::WRITE | C::CONTROL | C::ANALYZE);
+    let patches = arguments.iter().any(|argument| argument.role == Role::Patch);
     let implied = |argument: &Argument| match argument.role {
         Role::Path(path) if path.writes => Some(FileWrite),
         Role::Path(path) if path.reads && !covers_reading => Some(FileRead),
@@ -76,6 +82,7 @@ pub(crate) fn implied(
         .iter()
         .filter(|argument| likely.contains(argument.pointer.trim_end_matches("/*")))
         .filter_map(implied)
+        .chain(patches.then_some(Capability::FileDelete))
         .collect()
 }
 
@@ -90,7 +97,7 @@ fn coarse_roles<'r, 'a>(
     let bar = |role: &str| {
         let wanted = match role {
             "path" => "file",
-            "url" => return LIKELY,
+            "url" => "network",
             "command" | "code" => "exec",
             "sql" => "db",
             _ => "message",
@@ -99,15 +106,21 @@ fn coarse_roles<'r, 'a>(
         // A tool may have many paths, but of the other roles only the likeliest gets the benefit of the doubt.
         let rivals = chances.iter().map(|(_, chances)| best(chances)).filter(|(other, _)| *other == role);
         match (role, fits) {
-            ("path", true) => crate::knob("RF", LIKELY_IF_FITTING),
-            ("path", false) => crate::knob("RL", LIKELY_IF_PATH),
+            ("path", true) => LIKELY_IF_FITTING,
+            ("path", false) | ("url", true) => LIKELY_IF_TARGET,
             (_, true) => rivals.map(|(_, chance)| chance).fold(2.0 * LIKELY_IF_FITTING, f32::max).min(LIKELY),
             (_, false) => LIKELY,
         }
     };
     let bars = ROLES.map(|role| (role, bar(role)));
-    let role = |(role, chance)| bars.iter().any(|(other, bar)| *other == role && chance >= *bar).then_some(role);
-    chances.iter().map(|(parameter, chances)| (*parameter, role(best(chances)))).collect()
+    let likeliest_path = chances.iter().filter_map(|(_, chances)| chances.first().copied()).fold(0.0, f32::max);
+    let role = |parameter: &Parameter, (role, chance)| {
+        // A file tool's `tag` or `layer` is not a path for being there.
+        let is_stray =
+            role == "path" && chance < likeliest_path.min(LIKELY) && !parameter.concepts().intersects(PATH_WORDS);
+        (!is_stray && bars.iter().any(|(other, bar)| *other == role && chance >= *bar)).then_some(role)
+    };
+    chances.iter().map(|(parameter, chances)| (*parameter, role(parameter, best(chances)))).collect()
 }
 
 struct Context<'c> {
@@ -174,6 +187,7 @@ impl Context<'_> {
             Some(Role::Repo)
         } else if [MessageRead, MessageSend, MessageDelete].iter().any(|c| self.can(*c))
             && is("channel channelid chat chatid room roomid jid conversationid subreddit")
+            || self.can(MessageSend) && is("to cc bcc recipient")
         {
             Some(Role::Recipient)
         } else {

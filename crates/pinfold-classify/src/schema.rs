@@ -10,6 +10,9 @@ use serde_json::Value;
 /// The most subschemas that are visited. The largest real schemas have a few thousand.
 const MAX_VISITS: usize = 20_000;
 
+/// The most values that are kept. Each is weighed against the others, so their number must stay small.
+const MAX_LEAVES: usize = 2048;
+
 /// The longest pointer, in bytes.
 const MAX_POINTER: usize = 1024;
 
@@ -131,6 +134,10 @@ impl<'a> Walk<'a> {
     /// Variants of one value are merged.
     fn record(&mut self, leaf: Leaf<'a>) {
         if leaf.pointer.is_empty() {
+            return;
+        }
+        if self.leaves.list.len() >= MAX_LEAVES {
+            self.leaves.is_partial = true;
             return;
         }
         let index = *self.by_pointer.entry(leaf.pointer.clone()).or_insert(self.leaves.list.len());

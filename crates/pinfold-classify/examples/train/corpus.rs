@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
-const EXAMPLES: [&str; 7] = [
+const EXAMPLES: [&str; 8] = [
     include_str!("../../training/local.txt"),
     include_str!("../../training/systems.txt"),
     include_str!("../../training/hosted.txt"),
@@ -15,6 +15,7 @@ const EXAMPLES: [&str; 7] = [
     include_str!("../../training/options.txt"),
     include_str!("../../training/programs.txt"),
     include_str!("../../training/products.txt"),
+    include_str!("../../training/plain.txt"),
 ];
 
 #[derive(Clone)]

@@ -9,40 +9,28 @@ mod views;
 use pinfold_classify::training::{Group, Model, Outputs, ROLES, Weights, outputs};
 
 use corpus::{Labelled, Server, plain};
-use network::{Sample, Settings, Target, knob};
+use network::{Sample, Settings, Target};
 use score::Score;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str =
-    "usage: train write CORPUS | train validate CORPUS [--errors] | train test CORPUS OTHER... [--errors]";
+    "usage: train write CORPUS WEIGHTS | train validate CORPUS [--errors] | train test CORPUS OTHER... [--errors]";
 
 const FOLDS: usize = 5;
 
-fn arguments() -> Settings {
-    Settings {
-        members: knob("AM", 4.0) as usize,
-        units: knob("AU", 0.0) as usize,
-        epochs: knob("AE", 20.0) as usize,
-        rate: knob("AR", 0.4),
-        damping: knob("AG", 1.0),
-        dropout: knob("AD", 0.3),
-        decay: knob("AL", 1e-4),
-        min_servers: 2,
-    }
-}
-fn tools() -> Settings {
-    Settings {
-        members: knob("M", 4.0) as usize,
-        units: knob("U", 32.0) as usize,
-        epochs: knob("E", 16.0) as usize,
-        rate: knob("R", 0.15),
-        damping: knob("G", 3.0),
-        dropout: knob("D", 0.45),
-        decay: knob("L", 1e-4),
-        min_servers: knob("S", 3.0) as usize,
-    }
-}
+const ARGUMENTS: Settings =
+    Settings { members: 4, units: 0, epochs: 20, rate: 0.4, damping: 1.0, dropout: 0.3, decay: 1e-4, min_servers: 2 };
+const TOOLS: Settings = Settings {
+    members: 6,
+    units: 32,
+    epochs: 28,
+    rate: 0.15,
+    damping: 3.0,
+    dropout: 0.45,
+    decay: 1e-4,
+    min_servers: 3,
+};
 
 fn main() -> Result<()> {
     let words: Vec<String> = std::env::args().skip(1).collect();
@@ -55,7 +43,7 @@ fn main() -> Result<()> {
         score.errors().filter(|_| !flags.is_empty()).for_each(|line| println!("    {line}"));
     };
     match (*command, others) {
-        ("write", []) => std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/data/weights.bin"), train(&everything)?)?,
+        ("write", [path]) => std::fs::write(path, train(&everything)?)?,
         ("validate", []) => {
             let (mut defined, mut called) = (Score::default(), Score::default());
             for fold in 0..FOLDS {
@@ -79,8 +67,7 @@ fn main() -> Result<()> {
             let weights = train(&everything)?;
             for path in others {
                 let mut score = Score::default();
-                let servers = if *path == "examples" { examples.clone() } else { corpus::read(path)? };
-                servers.iter().try_for_each(|server| test(&weights, server, &mut score))?;
+                corpus::read(path)?.iter().try_for_each(|server| test(&weights, server, &mut score))?;
                 report(path, &score);
             }
         }
@@ -105,17 +92,16 @@ fn train(servers: &[&Server]) -> Result<Vec<u8>> {
             }
         }
     }
-    let first = network::fit(&samples, &arguments());
+    let first = network::fit(&samples, &ARGUMENTS);
     let (model, _) = Model::read(&first).ok_or("the model of arguments is malformed")?;
 
     samples.clear();
-
     for (view, group) in views.iter().zip(&groups) {
         for ((server, tool), features) in view.tools.iter().zip(group.tool_features(&model)) {
             samples.push(Sample::new(&features, targets(tool), view.weight, *server));
         }
     }
-    Ok([first.as_slice(), &network::fit(&samples, &tools())].concat())
+    Ok([first.as_slice(), &network::fit(&samples, &TOOLS)].concat())
 }
 
 /// Each family, and the actions within those that the tool touches.
@@ -133,4 +119,29 @@ fn test(weights: &[u8], tools: &[Labelled], score: &mut Score) -> Result<()> {
     let answers = Group::of(tools.iter().map(|tool| &tool.definition)).classify(&weights);
     score.0.extend(tools.iter().cloned().zip(answers));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_examples_name_only_known_capabilities_and_roles() {
+        for tool in corpus::examples().unwrap().iter().flatten() {
+            let name = &tool.definition.name;
+            let is_capability = |label: &String| outputs().any(|of| of.capability.name() == label);
+            assert!(tool.capabilities.iter().all(is_capability), "{name}: {:?}", tool.capabilities);
+            let is_role = |label: &String| ROLES.contains(&label.split(':').next().unwrap());
+            assert!(tool.roles.values().all(is_role), "{name}: {:?}", tool.roles);
+        }
+    }
+
+    #[test]
+    fn the_same_examples_give_the_same_weights() {
+        let examples = corpus::examples().unwrap();
+        let few: Vec<&Server> = examples.iter().filter(|server| server.len() < 7).take(4).collect();
+        let weights = train(&few).unwrap();
+        assert!(Weights::read(&weights).is_some());
+        assert!(weights == train(&few).unwrap());
+    }
 }

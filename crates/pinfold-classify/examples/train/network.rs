@@ -6,8 +6,6 @@ use pinfold_classify::training::{Feature, sigmoid};
 
 use crate::random::Random;
 
-pub use pinfold_classify::knob;
-
 /// The outputs whose sum is one logit, and whether what it stands for is so.
 pub type Target = (Vec<usize>, bool);
 

@@ -69,9 +69,9 @@ impl Score {
         self.0.iter().filter_map(|scored @ (tool, answer)| {
             let (truth, found) = (labelled(tool), found(answer));
             let missed = truth.difference(&found).map(|fact| format!(" -{fact}"));
-            let misused = path_uses(scored).filter(|(_, is_right)| !is_right).map(|(argument, _)| {
-                format!(" ~{}={}", argument.role.label().unwrap_or_default(), argument.pointer)
-            });
+            let misused = path_uses(scored)
+                .filter(|(_, is_right)| !is_right)
+                .map(|(argument, _)| format!(" ~{}={}", argument.role.label().unwrap_or_default(), argument.pointer));
             let wrong: String =
                 missed.chain(found.difference(&truth).map(|fact| format!(" +{fact}"))).chain(misused).collect();
             let server = tool.definition.server.as_deref().unwrap_or_default();

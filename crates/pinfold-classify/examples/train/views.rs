@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use crate::corpus::{Labelled, Server};
-use crate::network::knob;
 use crate::random::Random;
 
 /// Tools that are shown as siblings, each with the number of its true server.
@@ -23,21 +22,31 @@ pub fn of(servers: &[&Server]) -> Vec<View> {
         };
         let alone = |tools: Vec<_>, weight| tools.into_iter().map(move |tool| View { tools: vec![tool], weight });
         views.push(View { tools: changed(Labelled::clone), weight: 1.0 });
-        views.push(View { tools: changed(anonymous), weight: knob("VA", 0.4) });
-        views.push(View { tools: changed(undescribed), weight: knob("VU", 0.2) });
-        views.extend(alone(changed(anonymous), knob("VL", 0.2)));
-        views.extend(alone(changed(as_called), knob("VC", 0.2)));
+        views.push(View { tools: changed(anonymous), weight: 0.4 });
+        views.push(View { tools: changed(undescribed), weight: 0.2 });
+        views.extend(alone(changed(anonymous), 0.2));
+        views.extend(alone(changed(as_called), 0.2));
+        views.extend(alone(changed(unnamed), 0.2));
         runs.extend(changed(anonymous).chunks(3).map(<[_]>::to_vec));
     }
     // A toolkit or a model request is a mixed bag: a few tools each from many servers.
     random.shuffle(&mut runs);
-    views.extend(runs.chunks(5).map(|runs| View { tools: runs.concat(), weight: knob("VM", 0.3) }));
+    views.extend(runs.chunks(5).map(|runs| View { tools: runs.concat(), weight: 0.3 }));
     views
 }
 
 fn anonymous(tool: &Labelled) -> Labelled {
     let mut tool = tool.clone();
     tool.definition.server = None;
+    tool
+}
+
+/// With only its description to say what it does, if it has one.
+fn unnamed(tool: &Labelled) -> Labelled {
+    let mut tool = anonymous(tool);
+    if !tool.definition.description.is_empty() {
+        tool.definition.name.clear();
+    }
     tool
 }
 

@@ -1,0 +1,93 @@
+//! What a tool can do, how sure that is, and why.
+
+use crate::support::{capabilities, classify, tool};
+
+#[track_caller]
+fn assert_can(expected: &str, name: &str, description: &str, arguments: &str) {
+    assert_eq!(capabilities(&classify(&tool(name, description, arguments))), expected, "{name}");
+}
+
+#[test]
+fn a_hosted_product_is_reached_over_the_network() {
+    assert_can("service.read network", "open_tickets", "List the open tickets in Zendesk.", "assignee");
+    assert_can("service.write network", "new_invoice", "Create an invoice in Stripe.", "customer");
+    assert_can("service.delete network", "drop_card", "Delete a Trello card.", "card_id");
+    assert_can("repo.write network", "merge_pr", "Merge a pull request on GitHub.", "owner; repo");
+    assert_can("system.delete network", "remove_vm", "Delete an EC2 instance.", "instance_id");
+}
+
+#[test]
+fn a_product_that_nobody_listed_is_taken_to_be_hosted() {
+    assert_can("service.read network", "list_invoices", "List the invoices in your Quillfern account.", "cursor");
+}
+
+#[test]
+fn what_may_well_be_local_is_not_the_network() {
+    assert_can("db.read", "show_columns", "Describe the columns of a PostgreSQL table.", "table");
+    assert_can("system.read", "show_pods", "List the pods in a Kubernetes namespace.", "namespace");
+    assert_can("repo.read", "recent_commits", "Show the git commit log.", "repo_path");
+    assert_can("system.delete", "end_process", "Kill a process.", "pid");
+}
+
+#[test]
+fn free_sql_can_do_anything_unless_it_is_read_only() {
+    assert_can("db.read db.write db.delete", "ask_db", "Run a SQL statement on the database.", "sql");
+    assert_can("db.read", "ask_db", "Run a read-only SQL query on the database.", "sql");
+}
+
+#[test]
+fn messages_are_read_sent_and_deleted() {
+    assert_can("message.read network", "inbox", "List the unread emails in Gmail.", "");
+    assert_can("message.send network", "tell_team", "Send a message to a Slack channel.", "channel; text");
+    assert_can("message.delete network", "retract", "Delete a Discord message.", "message_id");
+}
+
+#[test]
+fn builds_and_tests_run_code_but_reports_do_not() {
+    assert_can("exec", "check_all", "Run the unit tests.", "");
+    assert_can("service.read network", "run_traffic_report", "Run a Google Analytics report.", "property_id");
+}
+
+#[test]
+fn a_tool_that_only_computes_or_plans_can_do_nothing() {
+    assert_can("", "hypotenuse", "Calculate the hypotenuse of a right triangle.", "a; b");
+    assert_can("", "ponder", "Think through a problem step by step.", "thought");
+}
+
+#[test]
+fn a_tool_that_says_nothing_is_feared() {
+    let answer = classify(&tool("zork", "", "blip"));
+    assert_eq!(capabilities(&answer), "file.read? file.write? file.delete? exec? network?");
+    assert!(answer.confidence <= 0.1);
+    assert_eq!(answer.evidence, ["its definition does not say what it does"]);
+}
+
+#[test]
+fn a_name_and_its_arguments_are_enough() {
+    assert_can("file.read", "readTextFile", "", "filePath");
+    assert_can("file.delete", "remove-file", "", "path");
+    assert_can("exec", "run_shell", "", "cmd");
+    assert_can("service.write network", "mcp__jira__create_issue", "", "summary");
+}
+
+#[test]
+fn the_evidence_quotes_the_words_that_decided() {
+    let evidence = classify(&tool("erase_file", "Erase a file.", "path")).evidence;
+    assert!(evidence[0].starts_with("file.delete: ") && evidence[0].contains("the verb `erase`"), "{evidence:?}");
+    assert_eq!(evidence[1..], ["`/path` is a path that is deleted"]);
+}
+
+#[test]
+fn the_evidence_holds_no_control_characters_of_a_stranger() {
+    let answer = classify(&tool("show_file", "Show a file.", "path\u{1b}\n: The file to show"));
+    assert_eq!(answer.arguments[0].pointer, "/path\u{1b}\n");
+    assert!(!answer.evidence.concat().contains(char::is_control), "{:?}", answer.evidence);
+}
+
+#[test]
+fn long_text_in_any_script_is_cut_between_characters() {
+    for padding in ["", "a", "aa"] {
+        let text = format!("{padding}{}", "读".repeat(5000));
+        assert_can("file.read", "read_text_file", &text, &format!("path: {text}"));
+    }
+}

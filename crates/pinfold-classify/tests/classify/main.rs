@@ -1,0 +1,14 @@
+//! The classifier as its callers see it.
+
+#![allow(clippy::unwrap_used, clippy::indexing_slicing)]
+
+mod annotations;
+mod builtins;
+mod cache;
+mod capabilities;
+mod formats;
+mod paths;
+mod roles;
+mod schemas;
+mod siblings;
+mod support;
