@@ -34,6 +34,7 @@ mod safety;
 mod scope;
 mod settings;
 mod source;
+mod terms;
 mod text;
 
 pub use builtin::{DEVICES, Toolchains};
@@ -53,4 +54,5 @@ pub use path::{ResolvedPath, normalize, unless_absent};
 pub use policy::{Policy, PolicyTest, TestSubject};
 pub use safety::{Environment, NetworkAccess, Reach, SafetyPolicy};
 pub use settings::Declaration;
+pub use terms::{Budget, FULL_TRUST, Rate, Resource, Score, Terms, Trust, show_duration};
 pub use text::printable;

@@ -1,0 +1,85 @@
+//! A record's line, and its link to the one before.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use crate::disk::hex;
+use crate::store::{Time, show_time};
+
+/// The version of the records' format.
+pub(super) const VERSION: u32 = 1;
+/// What stands between a record's content and its hash.
+const SEAL: &str = ",\"hash\":\"";
+
+/// The last record so far.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Link {
+    pub seq: u64,
+    pub hash: String,
+}
+
+/// What the chain needs of a record.
+#[derive(Deserialize)]
+pub(super) struct Sealed {
+    pub v: u32,
+    pub seq: u64,
+    pub prev: String,
+    pub hash: String,
+    /// In a `rotation`, the number of the oldest file that is kept.
+    pub oldest: Option<u64>,
+}
+
+impl Link {
+    /// What the first record follows.
+    pub(super) fn origin() -> Self {
+        Self { seq: 0, hash: "0".repeat(64) }
+    }
+
+    /// How the next record's line starts.
+    pub(super) fn opening(&self) -> String {
+        format!("{{\"v\":{VERSION},\"seq\":{},", self.seq + 1)
+    }
+
+    /// The line of the next record, which this link then is.
+    pub(super) fn extend(&mut self, kind: &str, fields: &Map<String, Value>, now: Time) -> String {
+        let mut line = format!("{}\"time\":\"{}\",\"type\":{}", self.opening(), show_time(now), Value::from(kind));
+        for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
+            line += &format!(",{}:{value}", Value::from(name.as_str()));
+        }
+        // JSON lets these stand, and a terminal or a reader of lines would act on them.
+        let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if line.contains(is_active) {
+            line = line
+                .chars()
+                .map(|c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+                .collect();
+        }
+        line += &format!(",\"prev\":\"{}\"", self.hash);
+        *self = Self { seq: self.seq + 1, hash: hex(&Sha256::digest(&line)) };
+        format!("{line}{SEAL}{}\"}}\n", self.hash)
+    }
+}
+
+impl Sealed {
+    /// Reads a line without its end, or says what is wrong with it.
+    pub(super) fn read(line: &[u8]) -> Result<Self, String> {
+        let record: Self = serde_json::from_slice(line).map_err(|_| "it isn't a record")?;
+        if record.v > VERSION {
+            return Err(format!("a later pinfold wrote it, in format {}", record.v));
+        }
+        let content = line.strip_suffix(format!("{SEAL}{}\"}}", record.hash).as_bytes());
+        match content.is_some_and(|content| hex(&Sha256::digest(content)) == record.hash) {
+            true => Ok(record),
+            false => Err(format!("record {} has been edited: its hash doesn't fit it", record.seq)),
+        }
+    }
+
+    pub(super) fn follows(&self, last: &Link) -> bool {
+        self.seq == last.seq + 1 && self.prev == last.hash
+    }
+
+    pub(super) fn link(self) -> Link {
+        Link { seq: self.seq, hash: self.hash }
+    }
+}

@@ -1,0 +1,7 @@
+//! The store and the log, each on real files.
+
+#![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
+
+mod contract;
+mod log;
+mod sqlite;
