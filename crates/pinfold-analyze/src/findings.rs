@@ -25,6 +25,8 @@ bitflags::bitflags! {
         const ELSEWHERE = 4;
         /// Nothing shows that it happens, and nothing rules it out.
         const POSSIBLE = 8;
+        /// It is opaque anyway, so that only what it shows counts.
+        const SHOWN = 16;
     }
 }
 
@@ -43,6 +45,7 @@ pub(crate) struct Findings<'a> {
     effects: IndexMap<Effect, Option<String>>,
     /// Commands such as `cd` and `env`, which need no allow beside one that does the work.
     incidental: Vec<Effect>,
+    last_incidental: Option<Effect>,
     conduct: Conduct,
     mode: Mode,
     depth: usize,
@@ -65,6 +68,7 @@ impl<'a> Findings<'a> {
             rules: OnceCell::new(),
             effects: IndexMap::new(),
             incidental: Vec::new(),
+            last_incidental: None,
             conduct: Conduct::default(),
             mode: Mode::default(),
             depth: 0,
@@ -140,7 +144,13 @@ impl<'a> Findings<'a> {
         }
     }
 
+    /// The last incidental command turns out to do the work, as a shell that runs a file does.
+    pub(crate) fn promote_incidental(&mut self) {
+        self.last_incidental.take().into_iter().for_each(|command| self.add(command));
+    }
+
     pub(crate) fn add_incidental(&mut self, command: Effect) {
+        self.last_incidental = Some(command.clone());
         self.add_if(Objection::Blanket, command.clone());
         if !self.incidental.contains(&command) && self.incidental.len() < limits::DEPTH {
             self.incidental.push(command);
@@ -148,7 +158,7 @@ impl<'a> Findings<'a> {
     }
 
     fn record(&mut self, effect: Effect) {
-        if !self.step() {
+        if !self.step() || effect.target == Target::Unseen && self.mode.contains(Mode::SHOWN) {
             return;
         }
         let (capability, possible) = (effect.capability, &mut self.conduct.possible);

@@ -21,7 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use pinfold_classify::{Argument, Classification, Definition, Language, PathUse, Role, read_definitions};
-use pinfold_policy::{Caller, Conduct, Policy, Prospects};
+use pinfold_policy::{Caller, Capability, Conduct, Effect, Objection, Policy, Prospects, Verdict};
 
 use crate::findings::Findings;
 pub use crate::limits::SOURCE as MAX_SOURCE;
@@ -60,14 +60,31 @@ impl Context<'_> {
         self.read(|findings, process| drop(programs::run(findings, words, process, Rank::Main)))
     }
 
-    /// What source code would do with these arguments.
-    pub fn code(self, source: &str, language: Language, arguments: &[String]) -> Result<Conduct, AnalysisError> {
-        self.read(|findings, process| match language {
-            Language::Shell => {
-                programs::note(findings, &["sh".to_owned()], process, Rank::Incidental);
-                shell::read(findings, source, arguments, process);
+    /// What source code would do with these arguments. The `file` that it is from needs no allow, but a deny holds.
+    pub fn code(
+        self,
+        source: &str,
+        language: Language,
+        arguments: &[String],
+        file: Option<&Path>,
+    ) -> Result<Conduct, AnalysisError> {
+        let reading = file.and_then(|file| Effect::file(Capability::FileRead, self.folder, file).ok());
+        // Nothing of a forbidden file may show, as it would among the effects.
+        if let Some(reading) =
+            reading.as_ref().filter(|it| self.policy.judge(self.caller).objection_to(it) >= Some(Objection::Named))
+            && self.policy.judge(self.caller).verdict(reading) == Verdict::Deny
+        {
+            return Ok(Conduct { effects: vec![(reading.clone(), None)], ..Conduct::default() });
+        }
+        self.read(|findings, process| {
+            reading.into_iter().for_each(|reading| findings.add_if(Objection::Named, reading));
+            match language {
+                Language::Shell => {
+                    programs::note(findings, &["sh".to_owned()], process, Rank::Incidental);
+                    shell::read(findings, source, arguments, process);
+                }
+                _ => tool::run_code(findings, source, Some(language), process),
             }
-            _ => tool::run_code(findings, source, Some(language), process),
         })
     }
 

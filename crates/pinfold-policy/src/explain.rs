@@ -22,8 +22,10 @@ impl Judge<'_> {
     ) -> Decision {
         let (mut reason, rule) = self.reason(finding, cause.map(|(effect, _)| effect), conduct);
         let origin = cause.and_then(|(_, origin)| origin.as_ref()).filter(|_| finding.verdict != Verdict::Allow);
-        for note in origin.filter(|origin| conduct.unread.as_ref() != Some(origin)).into_iter().chain(&conduct.unread) {
-            reason += &format!(". {note}");
+        match (origin, &conduct.unread) {
+            // What can't be read is then the cause, and the thing to mend.
+            (Some(origin), Some(unread)) if origin == unread => reason = format!("{unread}. So {reason}"),
+            _ => origin.into_iter().chain(&conduct.unread).for_each(|note| reason += &format!(". {note}")),
         }
         let effects = conduct.effects.iter().map(|(effect, _)| effect.describe(&self.policy.workspace)).collect();
         Decision { verdict: finding.verdict, reason: printable(&reason).into_owned(), effects, rule }

@@ -64,8 +64,10 @@ impl From<Language> for pinfold_analyze::Language {
 pub struct Code {
     pub(crate) language: Language,
     pub(crate) text: String,
-    /// The real path of a file that holds just this text.
+    /// The file that it was read from.
     pub(crate) file: Option<PathBuf>,
+    /// Whether the interpreter would make the same of that file.
+    is_same: bool,
 }
 
 impl Code {
@@ -74,7 +76,7 @@ impl Code {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         // The other two take a carriage return as they should.
         let text = if language == Language::Shell { text.replace("\r\n", "\n") } else { text.to_owned() };
-        Self { language, text, file: None }
+        Self { language, text, file: None, is_same: false }
     }
 
     /// The code in a file, or on standard input if the path is `-`.
@@ -91,8 +93,8 @@ impl Code {
         }
         let text = String::from_utf8(bytes).map_err(|error| invalid(format!("save it as UTF-8 ({error})")))?;
         let code = Self::new(language, &text);
-        let is_same = !is_input && (code.text == text || language != Language::Shell) && path.is_file();
-        Ok(Self { file: path.canonicalize().ok().filter(|_| is_same), ..code })
+        let is_same = (code.text == text || language != Language::Shell) && path.is_file();
+        Ok(Self { file: std::path::absolute(path).ok().filter(|_| !is_input), is_same, ..code })
     }
 
     pub(crate) fn interpreter(&self) -> &'static str {
@@ -108,7 +110,12 @@ impl Code {
     /// A file that the sandbox can read is run where it is, so that it finds its neighbours.
     pub(crate) fn command(&self, is_readable: impl Fn(&Path) -> bool) -> (Vec<OsString>, bool) {
         let (interpreter, text) = (self.interpreter(), self.text.as_str());
-        if let Some(file) = self.file.as_ref().filter(|file| is_readable(file)) {
+        if let Some(file) = self
+            .file
+            .as_ref()
+            .and_then(|file| file.canonicalize().ok())
+            .filter(|file| self.is_same && is_readable(file))
+        {
             return (vec![interpreter.into(), file.into()], false);
         }
         let is_fed = text.len() + "--eval=".len() > MAX_ARGUMENT;

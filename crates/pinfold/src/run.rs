@@ -106,7 +106,9 @@ impl Guard {
             sandboxed: true,
         };
         let decision = self.judge(caller, &self.folder, |context| match &run.code {
-            Some(code) => context.code(&code.text, code.language.into(), words.get(1..).unwrap_or_default()),
+            Some(code) => {
+                context.code(&code.text, code.language.into(), words.get(1..).unwrap_or_default(), code.file.as_deref())
+            }
             None => context.command(&words),
         });
 

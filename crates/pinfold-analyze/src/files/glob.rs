@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use pinfold_policy::{Capability, Effect, Objection};
+
 use crate::findings::Findings;
 use crate::limits;
 
@@ -16,6 +18,12 @@ impl Findings<'_> {
         // These are classes to a shell, and something else to the matcher.
         if self.disk.has_new_links() || ["[:", "[=", "[."].iter().any(|class| pattern.contains(class)) {
             return None;
+        }
+        // A glob lists the folder that it starts in.
+        if let Some(Ok(listing)) =
+            super::split_glob(pattern).map(|(start, _)| Effect::file(Capability::FileRead, &folder, Path::new(start)))
+        {
+            self.add_if(Objection::Named, listing);
         }
         let mut found = vec![String::new()];
         for name in pattern.split_inclusive('/') {

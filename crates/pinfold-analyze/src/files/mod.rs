@@ -4,6 +4,7 @@ mod glob;
 mod selection;
 mod tree;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use pinfold_policy::{Capability, Effect, Objection, ResolvedPath, Target, normalize};
@@ -24,6 +25,8 @@ pub(crate) struct Disk {
     placed: Vec<(PathBuf, Option<PathBuf>)>,
     /// What each `find` picks: from which roots, and how.
     found: Vec<(Vec<PathBuf>, Selection)>,
+    /// The files whose text the call has spelled out.
+    pub written: HashMap<PathBuf, String>,
     entries_seen: usize,
     /// Whether globs have been told to match hidden names, or either case.
     pub has_wide_globs: bool,
@@ -104,7 +107,7 @@ fn is_by_descriptor(path: &Path, capability: Capability) -> bool {
 pub(crate) fn split_glob(glob: &str) -> Option<(&str, &str)> {
     let fixed = glob.get(..glob.find(['*', '?', '[', '{'])?)?;
     let (start, rest) = glob.split_at(fixed.rfind('/').map_or(0, |at| at + 1));
-    let is_plain = !rest.contains("..")
+    let is_plain = !rest.split(['/', '{', ',', '}']).any(|name| name == "..")
         && !rest.split('{').skip(1).any(|choices| choices.split('}').next().is_some_and(|inside| inside.contains('/')));
     Some((start, rest.trim_end_matches('/').rsplit('/').next()?)).filter(|_| is_plain)
 }

@@ -101,7 +101,11 @@ impl Test {
             pattern.matches_with(&text.to_string_lossy(), MatchOptions { case_sensitive, ..MatchOptions::new() })
         };
         Some(match self {
-            Self::Name(pattern, case) => matches(pattern, entry.path.file_name()?, *case),
+            Self::Name(pattern, case) => matches(
+                pattern,
+                Path::new(entry.path.to_str()?.trim_end_matches('/').rsplit('/').next()?).as_os_str(),
+                *case,
+            ),
             Self::Path(pattern, case) => matches(pattern, entry.path.as_os_str(), *case),
             Self::IsFolder => entry.is_folder,
             Self::IsFile => entry.is_file,

@@ -113,7 +113,7 @@ fn path_or_revision(command: &mut Use<'_, '_>, role: Role, word: &str) {
             FileDelete,
             folder.as_deref(),
             word,
-            Some(&Selection { obeys_ignore_files: false, ..tracked }),
+            Some(&Selection { obeys_ignore_files: invocation.has(Traits::IGNORES), ..tracked }),
         ),
         _ => {}
     }

@@ -15,6 +15,8 @@ pub(super) struct Invocation {
     pub rest: Option<(Role, Vec<String>)>,
     /// The arguments without the options that stand before a subcommand.
     pub plain: Vec<String>,
+    /// The other names of the options that are given.
+    pub synonyms: Vec<String>,
     /// Where among the arguments a subcommand stands that the table doesn't know.
     pub unknown_subcommand: Option<usize>,
     /// Whether an option that the table doesn't know stands where it could shift a subcommand or a command.
@@ -39,13 +41,21 @@ struct Sorter<'a> {
     words: &'a [String],
     sorted: Vec<(Sorted, String)>,
     rest: Option<(Role, Vec<String>)>,
+    synonyms: Vec<String>,
     has_unknown_option: bool,
 }
 
 impl Invocation {
     pub(super) fn new(program: &str, arguments: &[String]) -> Option<Self> {
         let spec = table::spec(&[program])?.ok()?;
-        let mut sorter = Sorter { spec, words: arguments, sorted: Vec::new(), rest: None, has_unknown_option: false };
+        let mut sorter = Sorter {
+            spec,
+            words: arguments,
+            sorted: Vec::new(),
+            rest: None,
+            synonyms: Vec::new(),
+            has_unknown_option: false,
+        };
         let (mut path, mut plain, mut unknown_subcommand) = (vec![program], Vec::new(), None);
         while table::has_subcommands(&path) {
             while sorter.option() {}
@@ -70,8 +80,8 @@ impl Invocation {
         let is_unsure = sorter.has_unknown_option;
         sorter.sort();
         let is_unsure = is_unsure || sorter.has_unknown_option && sorter.rest.is_some();
-        let Sorter { spec, sorted, rest, .. } = sorter;
-        Some(Self { values: assign(&spec, sorted), spec, rest, plain, unknown_subcommand, is_unsure })
+        let Sorter { spec, sorted, rest, synonyms, .. } = sorter;
+        Some(Self { values: assign(&spec, sorted), spec, rest, plain, synonyms, unknown_subcommand, is_unsure })
     }
 
     pub(super) fn has(&self, traits: Traits) -> bool {
@@ -179,6 +189,13 @@ impl Sorter<'_> {
             return false;
         };
         let is_guess = exact.is_none();
+        // A longer list, or one that takes values, is of different options.
+        let names = option.names.split(',').filter(|_| {
+            option.values.is_empty()
+                && option.names.matches("--").count() == 1
+                && option.names.matches(',').count() <= 2
+        });
+        self.synonyms.extend(names.map(str::to_owned).filter(|name| !self.synonyms.contains(name)).collect::<Vec<_>>());
         let name = option.names.split(',').next().unwrap_or(name);
         self.spec.change(&option.changes);
         for (at, role) in option.values.iter().enumerate() {

@@ -22,7 +22,7 @@ use self::invocation::{Invocation, reading, without_values};
 pub(crate) use self::settings::{note_shell_options, note_variable};
 use self::vocabulary::Traits;
 use crate::findings::{Findings, Mode};
-use crate::{python, shell, sql, text};
+use crate::{files, python, shell, sql, text};
 
 /// The path that a shell gives for `<(…)`.
 pub(crate) const PIPE: &str = "/dev/fd/63";
@@ -143,6 +143,17 @@ pub(crate) fn run(findings: &mut Findings<'_>, words: &[String], process: &Proce
         if invocation.as_ref().is_none_or(|invocation| invocation.is_unsure || invocation.has(Traits::OPAQUE)) {
             readings.push(reading(&without_values(arguments)));
         }
+        if let Some(invocation) = &invocation {
+            // An option that isn't known may have taken the word that looks like the subcommand.
+            readings.splice(..0, invocation.is_unsure.then(|| reading(arguments)));
+            readings.push(reading(&[invocation.synonyms.as_slice(), &invocation.plain].concat()));
+        }
+        // A deny on `pip` holds for `pip3`.
+        if let Some(name) = name.filter(|name| !program.ends_with(name)) {
+            let unnumbered = command(findings, &[&[name.to_owned()], arguments].concat(), process, readings.clone())?;
+            findings
+                .add_if(Objection::Named, Effect { capability: Capability::Exec, target: Target::Command(unnumbered) });
+        }
         let command = command(findings, words, process, readings)?;
         let is_genuine = command.is_on_path();
         let is_incidental =
@@ -151,6 +162,7 @@ pub(crate) fn run(findings: &mut Findings<'_>, words: &[String], process: &Proce
         if !is_genuine || invocation.is_none() {
             findings.evidence(Capability::FileRead, process.folder.as_deref(), if is_genuine { "" } else { program });
             opaque(findings, program, process);
+            run_written(findings, if is_genuine { "" } else { program }, None, process);
         }
         match invocation {
             Some(invocation) => roles::apply(findings, name?, &invocation, arguments, process).filter(|_| is_genuine),
@@ -238,7 +250,9 @@ fn guess(findings: &mut Findings<'_>, arguments: &[String], process: &Process) {
             findings.evidence(Capability::FileRead, process.folder.as_deref(), value.trim_start_matches('@'));
         }
         // It may be a wrapper.
-        if let Some(name) = table::known_as(word).filter(|_| text::is_among(before, "-- run exec") && findings.step()) {
+        if let Some(name) = table::known_as(word)
+            .filter(|_| (text::is_among(before, "-- -c run exec") || before.contains('=')) && findings.step())
+        {
             let words = arguments.get(at..).unwrap_or_default();
             let plain = Invocation::new(name, words.get(1..).unwrap_or_default()).map(|known| reading(&known.plain));
             let command = command(findings, words, process, plain.into_iter().collect()).map(Target::Command);
@@ -300,6 +314,19 @@ pub(crate) fn run_code(
     })?
 }
 
+/// Reads a script that the call itself has written. It may have changed since, so it stays opaque too.
+fn run_written(findings: &mut Findings<'_>, script: &str, language: Option<Language>, process: &Process) {
+    let path = files::locate(process.folder.as_deref(), script).map(|path| pinfold_policy::normalize(&path));
+    let Some(code) = path.and_then(|path| findings.disk.written.get(&path)).cloned() else { return };
+    let interpreter = code.strip_prefix("#!").and_then(|rest| rest.lines().next()?.rsplit(['/', ' ']).next());
+    if let Some(language @ (Language::Shell | Language::Python)) =
+        language.or(interpreter.map_or(Some(Language::Shell), Language::named))
+    {
+        // Only what it shows counts, as a script that isn't seen at all would pass.
+        findings.inside(Mode::SHOWN, |findings| run_code(findings, &code, language, process));
+    }
+}
+
 /// A file of code. One on the disk is an opaque program, and standard input is read if it can be.
 pub(crate) fn run_script(findings: &mut Findings<'_>, script: &str, language: Language, process: &Process) {
     let is_input = text::is_among(script, "- /dev/stdin /dev/fd/0");
@@ -312,9 +339,12 @@ pub(crate) fn run_script(findings: &mut Findings<'_>, script: &str, language: La
         }
         _ => {
             findings.file(Capability::FileRead, process.folder.as_deref(), if is_input { "" } else { script });
-            if language == Language::Sql {
-                sql::unseen(findings);
+            match language {
+                Language::Sql => sql::unseen(findings),
+                Language::Shell => findings.promote_incidental(),
+                _ => {}
             }
+            run_written(findings, script, Some(language), process);
             opaque(findings, if is_input { "standard input" } else { script }, process);
         }
     }

@@ -23,6 +23,20 @@ pub(super) fn of(name: &str, arguments: &[String], command: &Use<'_, '_>) -> Opt
         ("echo", words) if is_plain(words) => words.join(" "),
         ("printf", [format, words @ ..]) => return printf(format, words),
         ("cat", [] | ["-"]) | ("tee", _) => return input.map(str::to_owned),
+        ("ls", [_, ..])
+            if words.iter().all(|word| {
+                files::locate(folder, word).is_some_and(|path| path.is_file()) && !word.starts_with('-')
+            }) =>
+        {
+            words.join("\n")
+        }
+        ("which", [program]) if !program.contains('/') && !command.process.variables.contains_key("PATH") => {
+            command.findings.machine().find_program(program.as_ref())?.to_str()?.to_owned()
+        }
+        ("basename", [path, suffix]) if words.iter().all(|word| text::is_known(word)) && is_plain(&words) => {
+            let name = path.trim_end_matches('/').rsplit('/').next().filter(|name| !name.is_empty())?;
+            name.strip_suffix(suffix).filter(|stem| !stem.is_empty()).unwrap_or(name).to_owned()
+        }
         ("pwd", []) => folder?.to_str()?.to_owned(),
         ("realpath", [path]) | ("readlink", ["-f", path]) if text::is_known(path) => {
             files::locate(folder, path)?.canonicalize().ok()?.to_str()?.to_owned()

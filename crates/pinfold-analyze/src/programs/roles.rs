@@ -10,7 +10,7 @@ use super::vocabulary::{Role, Traits};
 use super::{Language, Process, find, git, output, searching, settings, transfer};
 use crate::files::{self, Selection};
 use crate::findings::Findings;
-use crate::{network, patch, shell, text};
+use crate::{network, patch, shell, sql, text};
 
 /// One command as it is read.
 pub(super) struct Use<'u, 'a> {
@@ -69,7 +69,7 @@ impl Use<'_, '_> {
         } else if invocation.has(Traits::HIDDEN) || invocation.unknown_subcommand.is_some_and(is_hole) {
             self.findings.hidden();
         }
-        if invocation.all(Role::Host).next().is_none() {
+        if invocation.all(Role::Host).next().is_none() && !invocation.has(Traits::OFFLINE) {
             invocation.last(Role::Host).into_iter().for_each(|host| self.host(host));
         }
         if invocation.has(Traits::LAUNCHES) {
@@ -173,6 +173,15 @@ impl Use<'_, '_> {
                     FileRead,
                 );
             }
+            Role::Connection => {
+                text.split_whitespace()
+                    .filter_map(|field| field.strip_prefix("host=").or(field.strip_prefix("hostaddr=")))
+                    .for_each(|host| self.host(host));
+                if text.starts_with(text::is_open) {
+                    self.findings.possibly(|findings| findings.contact(None));
+                }
+                self.findings.evidence(FileRead, None, text);
+            }
             Role::Recipient => self.findings.named(Capability::MessageSend, text),
             Role::Host | Role::Lookup => self.host(text),
             Role::Socket => {
@@ -246,8 +255,7 @@ impl Use<'_, '_> {
 
     /// `changes` is how many statements had changed a database before this command.
     fn database(&mut self, changes: usize) {
-        for path in self.invocation.all(Role::Database).filter(|path| *path != ":memory:") {
-            let path = path.strip_prefix("file:").map_or(path, |uri| uri.split('?').next().unwrap_or(uri));
+        for path in self.invocation.all(Role::Database).filter_map(sql::database_file) {
             self.file(FileRead, path);
             self.file(FileWrite, if self.findings.database_changes > changes { path } else { "" });
         }

@@ -10,10 +10,13 @@ use crate::text;
 
 pub(super) fn selection(invocation: &Invocation, folder: Option<&Path>) -> Selection {
     let named = |role| invocation.all(role).map(|glob| Test::name(glob.trim_end_matches('/'), true));
-    let skipped = invocation.all(Role::Skip).map(|glob| match glob.contains('/') {
-        true => Test::Any(vec![Test::path(glob, true), Test::path(&format!("*/{glob}"), true)]),
-        false => Test::name(glob, true),
-    });
+    let skipped = invocation
+        .all(Role::Skip)
+        .flat_map(|globs| globs.split(|c| c == '|' && invocation.has(Traits::NAMES)))
+        .map(|glob| match glob.contains('/') {
+            true => Test::Any(vec![Test::path(glob, true), Test::path(&format!("*/{glob}"), true)]),
+            false => Test::name(glob, true),
+        });
     let folders = Test::All(vec![Test::IsFolder, Test::Any(named(Role::SkipFolder).collect())]);
     let pruned = Test::All(vec![
         Test::MinDepth(1),

@@ -40,7 +40,7 @@ const VARIABLES: [(&str, Meaning); 7] = [
         Meaning::Loader,
     ),
     ("GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE", Meaning::File),
-    ("http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY", Meaning::Proxy),
+    ("http_proxy https_proxy all_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY DOCKER_HOST", Meaning::Proxy),
     ("CURL_HOME WGETRC PGHOST PGHOSTADDR MYSQL_HOST", Meaning::Detour),
     (
         "GIT_CONFIG GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_PARAMETERS GIT_CONFIG_KEY_* BASH_FUNC_* BASH_ALIASES \

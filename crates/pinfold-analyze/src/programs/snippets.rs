@@ -104,6 +104,14 @@ fn awk_statements(findings: &mut Findings<'_>, mut rest: &str, process: &Process
                 rest = rest.trim_start().strip_prefix('(')?;
                 super::run_code(findings, &literal(&mut rest)?, Language::Shell, process);
             }
+            "|" if redirection.is_some_and(|(sign, _)| sign == '>') => {
+                super::run_code(
+                    findings,
+                    &literal(&mut rest)?,
+                    Language::Shell,
+                    &Process { input: super::Input::unknown(), ..process.clone() },
+                );
+            }
             "|" | "@" | "ARGV" | "SYMTAB" | "getline" => return None,
             _ => {
                 if let Some((_, capability)) = redirection.filter(|(sign, _)| first == *sign && depth == 0) {
@@ -123,7 +131,7 @@ fn awk_statements(findings: &mut Findings<'_>, mut rest: &str, process: &Process
 
 /// What JavaScript may hold and still only compute.
 const PLAIN_PHRASES: &str = "process.versions process.version process.platform process.arch process.argv process.cwd() \
-    process.stdout.write process.exit Object.keys Object.values Object.entries";
+    process.stdout.write process.exit process.env Object.keys Object.values Object.entries";
 /// Its ways to anything else. `node -e` has every built-in module as a global.
 const DOORS: &str = "require import process global globalThis self window this eval Function constructor prototype \
     __proto__ __lookupGetter__ caller callee Reflect Object Proxy with module fetch WebSocket EventSource XMLHttpRequest \

@@ -63,6 +63,10 @@ fn copy(command: &mut Use<'_, '_>, source: &str, target: Option<&str>) {
         if invocation.has(Traits::DEEP) {
             [FileRead, FileWrite].into_iter().for_each(|capability| command.path(capability, source));
         }
+    } else if invocation.has(Traits::MOVES)
+        && files::locate(folder.as_deref(), source).is_some_and(|path| path.is_symlink())
+    {
+        // Only the link moves.
     } else if !is_fetched {
         command.path(FileRead, source);
     }

@@ -61,6 +61,8 @@ roles! {
     /// A name that dig looks up, a server, or a type of record.
     Lookup = "lookup",
     Recipient = "recipient",
+    /// A database's name, its URL, or `host=…` and other fields.
+    Connection = "connection",
     Host = "host",
     Port = "port",
     Socket = "socket",

@@ -49,6 +49,28 @@ impl<'p> Reader<'_, '_, 'p> {
         }
     }
 
+    /// A function that the table doesn't list, whose name says that it uses files. Its arguments may give those away.
+    pub(super) fn guess(&mut self, name: &str, call: Option<&'p ExprCall>) {
+        let name = name.rsplit('.').next().unwrap_or(name).to_lowercase();
+        let has = |parts: &str| parts.split(' ').any(|part| name.contains(part));
+        let Some(call) =
+            call.filter(|_| has("read load open save write dump export store copy file to_") && !has("loads dumps"))
+        else {
+            return;
+        };
+        // What a file object is given to write is no path.
+        let given = call
+            .arguments
+            .args
+            .iter()
+            .take(usize::from(!name.starts_with("write")))
+            .chain(call.arguments.keywords.iter().map(|given| &given.value));
+        for value in given.flat_map(|argument| self.values(argument)).collect::<Vec<_>>() {
+            let used = if has("save write dump export to_") { FileWrite } else { FileRead };
+            self.findings.evidence(used, self.process.folder.as_deref(), &value.text());
+        }
+    }
+
     /// The values of `self`, or of `POSITION/KEYWORD[=DEFAULT]`. None if the call leaves it out.
     fn argument(&mut self, place: &str, site: Site<'p>) -> Vec<Value> {
         if place == "self" {
@@ -60,7 +82,11 @@ impl<'p> Reader<'_, '_, 'p> {
         let arguments = &call.arguments;
         // Libraries differ on the keyword for their first argument.
         let is_path = |name: &str| {
-            ["path", "file", "url", "name", "fp", "io"].iter().any(|part| name.contains(part)) && name != "names"
+            ["path", "file", "url", "name", "fp", "io", "buf", "writer", "command", "dir"]
+                .iter()
+                .any(|part| name.contains(part))
+                && !name.ends_with("names")
+                && !name.contains("ion")
         };
         let may_be_given = arguments.args.iter().any(Expr::is_starred_expr)
             || arguments
@@ -92,7 +118,7 @@ impl<'p> Reader<'_, '_, 'p> {
     }
 
     fn use_as(&mut self, role: &str, value: &Value, site: Site<'p>) {
-        let is_stream = matches!(value, Value::Name(name) if name.starts_with("sys.std"));
+        let is_stream = matches!(value, Value::Name(name) if name.starts_with("sys.std")) || *value == Value::Stream;
         let text =
             if Self::has_keyword(site, "dir_fd root_dir opener proxies proxy") && role != "command" && role != "url" {
                 text::unknown()
@@ -101,8 +127,12 @@ impl<'p> Reader<'_, '_, 'p> {
             };
         match role {
             _ if is_stream => {}
-            "source" if network::is_url(&text) => self.findings.url(&text, FileRead),
-            "read" | "source" => self.path(FileRead, &text, None),
+            "source" | "write" if text.contains("://") => {
+                self.findings.url(&text, if role == "write" { FileWrite } else { FileRead })
+            }
+            "read" => self.path(FileRead, &text, None),
+            "source" => self.path(FileRead, &text, Some(&Selection::default())),
+            "unpack" => self.path(FileWrite, &text, Some(&Selection { is_uncertain: true, ..Selection::default() })),
             "make"
                 if self
                     .folders
@@ -132,7 +162,7 @@ impl<'p> Reader<'_, '_, 'p> {
                     uses.for_each(|(capability, _)| self.path(capability, &text, None));
                 }
             }
-            "database" => self.databases.extend(Some(text).filter(|path| path != ":memory:")),
+            "database" => self.databases.extend(sql::database_file(&text).map(str::to_owned)),
             "folder" => {}
             "url" => {
                 self.findings.url(&text, FileRead);
@@ -217,6 +247,13 @@ impl<'p> Reader<'_, '_, 'p> {
             && site
                 .call
                 .is_some_and(|call| call.arguments.args.len() != 1 && call.arguments.find_keyword("target").is_none())
+        {
+            return;
+        }
+        let is_table = self.names.modules.iter().any(|module| text::is_among(module, "pandas polars"));
+        if site
+            .owner
+            .is_some_and(|owner| is_table && !self.values(owner).iter().any(|owner| matches!(owner, Value::Path(_))))
         {
             return;
         }

@@ -153,6 +153,11 @@ impl<'p> Reader<'_, '_, 'p> {
 
     fn import(&mut self, module: &str) {
         self.label(PythonImport, module);
+        module
+            .split('.')
+            .skip(1)
+            .filter(|part| text::is_among(part, values::REACHABLE))
+            .for_each(|part| self.label(PythonImport, part));
         let top = library::prefixes(module).next().unwrap_or(module);
         let is_beside =
             |name: String| files::locate(self.process.folder.as_deref(), &name).is_some_and(|path| path.exists());
@@ -183,7 +188,7 @@ impl<'p> Reader<'_, '_, 'p> {
             self.names
                 .bindings
                 .get(name)
-                .is_some_and(|all| all.iter().all(|binding| matches!(binding, names::Binding::Import(_))))
+                .is_some_and(|all| all.iter().all(|binding| matches!(binding.binding, names::Binding::Import(_))))
         };
         values.extend(
             function
@@ -198,7 +203,12 @@ impl<'p> Reader<'_, '_, 'p> {
         self.at(function);
         for value in &values {
             let Value::Name(name) = value else { continue };
-            self.label(PythonCall, name);
+            self.label(PythonCall, if name == "io.open" { "open" } else { name });
+            // It may have come by another module's import, as `pathlib.os` does.
+            library::prefixes(name)
+                .take(1)
+                .filter(|top| text::is_among(top, values::REACHABLE))
+                .for_each(|top| self.label(PythonImport, top));
             let is_private = name
                 .split('.')
                 .skip(1)
@@ -207,6 +217,7 @@ impl<'p> Reader<'_, '_, 'p> {
                 _ if is_private => self.findings.anything(),
                 Some((entry, is_own)) => {
                     self.note_folder(entry, call);
+                    self.guess(name, call.filter(|_| !is_own));
                     self.apply(name, entry, Site { call: call.filter(|_| is_own), owner: None });
                 }
                 None if library::prefixes(name).next().is_some_and(library::is_plain_builtin) => {}
@@ -220,9 +231,11 @@ impl<'p> Reader<'_, '_, 'p> {
                     || matches!(owner, Value::Text(text) if text::is_known(text))
             };
             let entry = self.method(&method.attr).filter(|_| !self.values(&method.value).iter().all(is_plain));
-            entry
-                .into_iter()
-                .for_each(|entry| self.apply(&method.attr, entry, Site { call, owner: Some(&method.value) }));
+            match entry {
+                Some(entry) => self.apply(&method.attr, entry, Site { call, owner: Some(&method.value) }),
+                None if !self.names.modules.is_empty() => self.guess(&method.attr, call),
+                None => {}
+            }
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use ruff_python_ast::{Expr, ExprCall, FStringPart, InterpolatedStringElement, Number, Operator};
+use ruff_python_ast::{Expr, ExprCall, ExprName, FStringPart, InterpolatedStringElement, Number, Operator};
 
-use super::names::Binding;
+use super::names::{Binding, MAX_BINDINGS};
 use super::{Reader, library};
 use crate::files::{self, Selection, Test};
 use crate::{limits, text};
@@ -12,7 +12,7 @@ use crate::{limits, text};
 /// How many values of one expression are followed apart.
 const MAX_VALUES: usize = 64;
 /// Modules that others import, and so hand out as attributes, as in `random._os`.
-const REACHABLE: &str = "os sys subprocess builtins bltns codecs shutil socket importlib posix";
+pub(super) const REACHABLE: &str = "os sys subprocess builtins bltns codecs shutil socket importlib posix";
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Value {
@@ -23,6 +23,8 @@ pub(super) enum Value {
     /// A module, or something in one, or a built-in function, by its dotted name.
     Name(String),
     List(Vec<Vec<Value>>),
+    /// Text in memory, which stands where a path could.
+    Stream,
 }
 
 pub(super) fn unknown() -> Vec<Value> {
@@ -34,7 +36,7 @@ impl Value {
         match self {
             Self::Text(text) | Self::Path(text) => text.clone(),
             Self::Name(name) if name == "sys.executable" => "python3".to_owned(),
-            Self::Name(_) | Self::List(_) => text::unknown(),
+            Self::Name(_) | Self::List(_) | Self::Stream => text::unknown(),
         }
     }
 }
@@ -60,6 +62,16 @@ pub(super) fn combinations(parts: &[Vec<Value>]) -> Vec<Vec<String>> {
 fn joined(parts: &[Vec<Value>], make: fn(String) -> Value, join: fn(&[String]) -> String) -> Vec<Value> {
     let bounded = |text: String| if text.len() > limits::SOURCE / MAX_VALUES { text::unknown() } else { text };
     combinations(parts).iter().map(|texts| make(bounded(join(texts)))).collect()
+}
+
+/// A format with each plain `field` filled in.
+fn filled(format: &[Value], field: &str, given: &[Vec<Value>]) -> Vec<Value> {
+    let [Value::Text(format)] = format else { return unknown() };
+    let texts: Vec<&str> = format.split(field).collect();
+    let is_plain = texts.len() == given.len() + 1 && !texts.iter().any(|text| text.contains(['%', '{', '}']));
+    let literal = |text: &&str| vec![Value::Text((*text).to_owned())];
+    let parts = texts.iter().enumerate().flat_map(|(at, text)| [Some(literal(text)), given.get(at).cloned()]).flatten();
+    if is_plain { joined(&parts.collect::<Vec<_>>(), Value::Text, <[String]>::concat) } else { unknown() }
 }
 
 fn join_paths(parts: &[String]) -> String {
@@ -116,6 +128,14 @@ impl<'p> Reader<'_, '_, 'p> {
                 match operation.op {
                     _ if parts.iter().all(is_number) => vec![Value::Text(text::STAMP.into())],
                     Operator::Add => joined(&parts, Value::Text, <[String]>::concat),
+                    Operator::Mod => {
+                        let [format, given] = parts;
+                        filled(
+                            &format,
+                            "%s",
+                            &if let [Value::List(all)] = given.as_slice() { all.clone() } else { vec![given] },
+                        )
+                    }
                     Operator::Div => joined(&parts, Value::Path, join_paths),
                     _ => unknown(),
                 }
@@ -123,7 +143,7 @@ impl<'p> Reader<'_, '_, 'p> {
             Expr::If(choice) => [self.values(&choice.body), self.values(&choice.orelse)].concat(),
             Expr::List(list) => self.list(&list.elts),
             Expr::Tuple(tuple) => self.list(&tuple.elts),
-            Expr::Name(name) => self.variable(&name.id),
+            Expr::Name(name) => self.variable(name),
             Expr::Attribute(attribute) => {
                 self.values(&attribute.value).iter().map(|owner| member(owner, &attribute.attr)).collect()
             }
@@ -152,12 +172,13 @@ impl<'p> Reader<'_, '_, 'p> {
         }
     }
 
-    fn variable(&mut self, name: &'p str) -> Vec<Value> {
+    fn variable(&mut self, used: &'p ExprName) -> Vec<Value> {
+        let name = used.id.as_str();
         let bindings: Vec<_> =
-            self.names.bindings.get(name).into_iter().flatten().take(4 * MAX_VALUES + 1).cloned().collect();
+            self.names.at(used).iter().take(MAX_BINDINGS + 1).map(|made| made.binding.clone()).collect();
         self.findings.spend(100 * bindings.len());
         let mut values = Vec::new();
-        for binding in bindings.iter().take(4 * MAX_VALUES) {
+        for binding in bindings.iter().take(MAX_BINDINGS) {
             values.extend(match binding {
                 Binding::Value(value) => self.values(value),
                 Binding::Element(of) => self
@@ -168,10 +189,14 @@ impl<'p> Reader<'_, '_, 'p> {
                 Binding::Import(name) => {
                     vec![name.split('.').fold(Value::Name(String::new()), |owner, part| member(&owner, part))]
                 }
+                Binding::Parameter(function, position) => match self.names.arguments(function, *position) {
+                    Some(given) => given.into_iter().flat_map(|argument| self.values(argument)).collect(),
+                    None => unknown(),
+                },
                 Binding::Unknown => unknown(),
             });
         }
-        if bindings.len() > 4 * MAX_VALUES {
+        if bindings.len() > MAX_BINDINGS {
             self.findings.opaque(name);
             values.extend(unknown());
         }
@@ -222,6 +247,10 @@ impl<'p> Reader<'_, '_, 'p> {
                     first.iter().map(Value::text).map(Value::Text).collect()
                 }
                 ("sorted" | "list" | "tuple", _) if call.arguments.len() == 1 => first.clone(),
+                ("tempfile.mkdtemp" | "tempfile.TemporaryDirectory", _) if call.arguments.is_empty() => {
+                    vec![Value::Text(files::FRESH.to_owned())]
+                }
+                ("io.StringIO" | "io.BytesIO", _) => vec![Value::Stream],
                 ("range", _) => vec![Value::List(vec![vec![Value::Text(text::STAMP.into())]])],
                 ("glob.glob" | "glob.iglob", _) if call.arguments.find_keyword("root_dir").is_none() => {
                     self.matches(&[Value::Text(".".to_owned())], &first, Value::Text)
@@ -239,7 +268,20 @@ impl<'p> Reader<'_, '_, 'p> {
             let owners = self.values(&method.value);
             results.extend(match method.attr.as_str() {
                 _ if owners.iter().all(|owner| matches!(owner, Value::Name(_))) => Vec::new(),
+                "format" => filled(&owners, "{}", &arguments),
+                "split"
+                    if let ([Value::Text(line)], true) = (owners.as_slice(), call.arguments.is_empty())
+                        && text::is_known(line) =>
+                {
+                    vec![Value::List(line.split_whitespace().map(|word| vec![Value::Text(word.to_owned())]).collect())]
+                }
                 _ if !owners.iter().all(|owner| matches!(owner, Value::Path(_))) => unknown(),
+                "with_suffix" | "with_name" if owners.iter().all(|owner| text::is_known(&owner.text())) => {
+                    let change: fn(&[String]) -> String =
+                        if method.attr.as_str() == "with_name" { with_name } else { with_suffix };
+                    joined(&[owners, first], Value::Path, change)
+                }
+                "iterdir" => self.matches(&owners, &[Value::Text("*".to_owned())], Value::Path),
                 "resolve" | "absolute" => owners,
                 "expanduser" => owners.iter().map(expanded).map(Value::Path).collect(),
                 "joinpath" => joined(&[vec![owners], arguments].concat(), Value::Path, join_paths),
@@ -276,6 +318,16 @@ impl<'p> Reader<'_, '_, 'p> {
         });
         vec![Value::List(vec![found.map(|hole| make(hole.unwrap_or(text::UNKNOWN).into())).collect()])]
     }
+}
+
+fn with_name(parts: &[String]) -> String {
+    let [path, name] = parts else { return text::unknown() };
+    PathBuf::from(path).with_file_name(name).to_string_lossy().into_owned()
+}
+
+fn with_suffix(parts: &[String]) -> String {
+    let [path, suffix] = parts else { return text::unknown() };
+    format!("{}{suffix}", PathBuf::from(path).with_extension("").display())
 }
 
 fn member(owner: &Value, name: &str) -> Value {

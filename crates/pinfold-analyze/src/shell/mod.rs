@@ -102,8 +102,10 @@ impl Shell<'_, '_> {
     }
 
     fn unreadable(&mut self, cause: &str) {
-        self.findings.unread(format!("The command can't be read: {cause}"));
-        self.findings.anything();
+        self.findings.inside(Mode::PROGRAM, |findings| {
+            findings.unread(format!("The command can't be read: {cause}"));
+            findings.anything();
+        });
     }
 
     /// Reads what the script leaves for later: traps, and functions that a later call to the same shell could use.

@@ -12,7 +12,7 @@ use super::state::{Flow, State};
 use super::word::Within;
 use super::{Shell, hides_code};
 use crate::programs::{self, Input, Rank};
-use crate::{network, text};
+use crate::{files, network, text};
 
 impl Shell<'_, '_> {
     pub(super) fn simple(&mut self, command: &SimpleCommand, mut state: State, mut input: Input) -> Flow {
@@ -24,7 +24,7 @@ impl Shell<'_, '_> {
         let name = command.word_or_name.as_ref();
         let mut words: Vec<String> = name.iter().flat_map(|name| self.arguments(&name.value, &mut state)).collect();
         let declares = name.is_some_and(|name| text::is_among(&name.value, DECLARING));
-        let mut keeps_output = true;
+        let (mut keeps_output, mut saved) = (true, None);
         for item in suffix {
             match item {
                 Item::AssignmentWord(assignment, _) if declares => words.push(self.declaration(assignment, &mut state)),
@@ -41,6 +41,9 @@ impl Shell<'_, '_> {
         for item in prefix.iter().chain(suffix) {
             if let Item::IoRedirect(redirect) = item {
                 let new = self.redirect(redirect, &mut state);
+                if let IoRedirect::File(None | Some(1), Kind::Write | Kind::Append, Target::Filename(word)) = redirect {
+                    saved = Some(word.value.trim_matches(['"', '\'']).to_owned());
+                }
                 keeps_output &= new.is_some() || is_of_errors(redirect);
                 input = new.unwrap_or(input);
             }
@@ -56,7 +59,13 @@ impl Shell<'_, '_> {
             return Flow::either(state);
         }
         state.exported.extend(assigned.iter().cloned());
+        let folder = state.process.folder.clone();
         let mut flow = self.dispatch(&words, state, input, true);
+        if let Some((path, text)) =
+            saved.and_then(|path| files::locate(folder.as_deref(), &path)).zip(flow.output.as_ref())
+        {
+            *self.findings.disk.written.entry(pinfold_policy::normalize(&path)).or_default() += text;
+        }
         flow.output.take_if(|_| !keeps_output);
         // The assignments were for this command alone, though some shells keep those before a builtin or a function.
         let is_kept =

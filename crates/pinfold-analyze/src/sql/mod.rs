@@ -29,6 +29,12 @@ pub(crate) fn unseen(findings: &mut Findings<'_>) {
     [DbRead, DbWrite, DbDelete].into_iter().for_each(|capability| findings.unseen(capability));
 }
 
+/// The file that SQLite opens for this name, if any.
+pub(crate) fn database_file(name: &str) -> Option<&str> {
+    Some(name.strip_prefix("file:").map_or(name, |uri| uri.split('?').next().unwrap_or(uri)))
+        .filter(|path| *path != ":memory:")
+}
+
 /// Reads what a command-line client is given. Its own commands can use files and start programs.
 pub(crate) fn read_for_client(findings: &mut Findings<'_>, script: &str, process: &Process) {
     let is_harmless = |line: &&str| {
@@ -72,6 +78,7 @@ pub(crate) fn read(findings: &mut Findings<'_>, sql: &str, process: &Process) ->
             return false;
         }
         quote_pragmas(&mut tokens);
+        fill_placeholders(&mut tokens);
         let keywords = tokens.split(|token| token.token == Token::SemiColon).map(keywords).max().unwrap_or(0);
         if keywords > MAX_KEYWORDS {
             findings.refuse(format!("one SQL statement may hold {MAX_KEYWORDS} keywords at most"));
@@ -103,6 +110,13 @@ pub(crate) fn read(findings: &mut Findings<'_>, sql: &str, process: &Process) ->
     };
     findings.unread(format!("The SQL can't be read: {}", text::start(&cause)));
     unseen(findings);
+    let lowered = sql.to_lowercase();
+    if lowered
+        .split(|c: char| !c.is_alphabetic())
+        .any(|word| text::is_among(word, "infile outfile dumpfile copy attach bulk"))
+    {
+        tables::outside(findings);
+    }
     false
 }
 
@@ -127,6 +141,32 @@ fn quote_pragmas(tokens: &mut [TokenWithSpan]) {
             *value = Token::SingleQuotedString(value.to_string());
         }
     }
+}
+
+/// Drivers take `%s` and `%(name)s` for a value.
+fn fill_placeholders(tokens: &mut Vec<TokenWithSpan>) {
+    let mut rest = tokens.as_slice();
+    let is_s = |token: &Token| matches!(token, Token::Word(word) if word.value == "s");
+    let mut filled = Vec::with_capacity(rest.len());
+    while let Some(first) = rest.first() {
+        let length = match *rest
+            .iter()
+            .take(if first.token == Token::Mod { 5 } else { 0 })
+            .map(|token| &token.token)
+            .collect::<Vec<_>>()
+        {
+            [_, last, ..] if is_s(last) => 2,
+            [_, Token::LParen, Token::Word(_), Token::RParen, last] if is_s(last) => 5,
+            _ => 1,
+        };
+        filled.push(if length == 1 {
+            first.clone()
+        } else {
+            TokenWithSpan::new(Token::Placeholder("$1".to_owned()), first.span)
+        });
+        rest = rest.get(length..).unwrap_or_default();
+    }
+    *tokens = filled;
 }
 
 /// Where the words stand with which a statement comes to a table.

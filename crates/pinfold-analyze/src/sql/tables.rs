@@ -6,8 +6,8 @@ use pinfold_policy::Capability::{self, DbDelete, DbRead, DbWrite, FileRead, File
 use pinfold_policy::{Effect, Objection, Target};
 use sqlparser::ast::{
     AlterTableOperation, CascadeOption, CopySource, CopyTarget, Delete, Expr, FromTable, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Ident, MergeAction, ObjectName, ObjectType, Query, Select, SetExpr, SqliteOnConflict, Statement,
-    TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, Visitor,
+    FunctionArguments, Ident, MergeAction, ObjectName, ObjectType, Query, Select, SelectItem, SetExpr,
+    SqliteOnConflict, Statement, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, Visitor,
 };
 
 use crate::findings::Findings;
@@ -18,8 +18,12 @@ use crate::text;
 pub(super) const CATALOG: &str = "information_schema";
 /// Functions whose first argument is a file that they read, or write.
 const READING: &str = "pg_read_file pg_read_binary_file pg_ls_dir lo_import load_file readfile fsdir read_csv read_csv_auto \
-    read_json read_json_auto read_parquet read_text read_blob parquet_scan";
+    read_json read_json_auto read_parquet read_text read_blob parquet_scan file url s3";
 const WRITING: &str = "writefile pg_file_write";
+/// Functions that change the database or its server.
+const CHANGING: &str = "setval nextval pg_terminate_backend pg_cancel_backend pg_reload_conf lo_unlink";
+/// Functions that stand for a table and make their rows of their arguments.
+const GENERATING: &str = "generate_series generate_subscripts unnest range numbers flatten explode string_split string_to_table openjson regexp_matches regexp_split_to_table";
 /// Functions that run SQL or code that is given as text, or by a number.
 const HIDING: &str = "dblink dblink_exec query_to_xml table_to_xml schema_to_xml database_to_xml crosstab ts_stat openrowset \
     openquery opendatasource lo_export load_extension edit query query_table sys_exec sys_eval";
@@ -41,7 +45,20 @@ struct Scope {
     visible: usize,
 }
 
+/// What SQL that isn't understood might do outside the database.
+pub(super) fn outside(findings: &mut Findings<'_>) {
+    for capability in [FileRead, FileWrite, Capability::Exec] {
+        findings.possibly(|findings| findings.add_if(Objection::Blanket, Effect::unseen(capability)));
+    }
+}
+
 impl<'t, 'a> Tables<'t, 'a> {
+    fn hidden(&mut self) {
+        self.findings.origin = Some("The SQL does more than can be read from it".to_owned());
+        super::unseen(self.findings);
+        outside(self.findings);
+    }
+
     pub(super) fn new(findings: &'t mut Findings<'a>, process: &'t Process) -> Self {
         Self { findings, process, scopes: Vec::new(), targets: Vec::new(), depth: 0 }
     }
@@ -56,7 +73,9 @@ impl<'t, 'a> Tables<'t, 'a> {
 
     fn add(&mut self, capability: Capability, name: &ObjectName) {
         let parts = name.0.iter().map(|part| part.as_ident().map_or_else(text::unknown, |name| name.value.clone()));
-        let spelled = parts.collect::<Vec<_>>().join(".");
+        let mut spelled = parts.collect::<Vec<_>>().join(".");
+        // Oracle's `table@link`.
+        spelled.truncate(spelled.rfind('@').filter(|at| *at > 0).unwrap_or(spelled.len()));
         // SQL Server changes a table through an expression that selects from it.
         let is_hidden = capability != DbRead && self.is_expression(name) || spelled.starts_with(['$', ':', '@']);
         self.change(capability, &if is_hidden { text::unknown() } else { spelled });
@@ -136,15 +155,9 @@ impl<'t, 'a> Tables<'t, 'a> {
             name if text::is_among(name, READING) => self.file(FileRead, first),
             name if text::is_among(name, WRITING) => self.file(FileWrite, first),
             name if text::is_among(name, HIDING) => self.hidden(),
+            name if text::is_among(name, CHANGING) => self.change(DbWrite, ""),
             _ => {}
         }
-    }
-
-    fn hidden(&mut self) {
-        super::unseen(self.findings);
-        [FileRead, FileWrite, Capability::Exec].into_iter().for_each(|capability| {
-            self.findings.possibly(|findings| findings.add_if(Objection::Blanket, Effect::unseen(capability)))
-        });
     }
 
     fn statement(&mut self, statement: &Statement) {
@@ -244,6 +257,8 @@ impl<'t, 'a> Tables<'t, 'a> {
             | Statement::Analyze(_)
             | Statement::Prepare { .. } => self.no_table(),
             other => match other.to_string().split([' ', ';']).next().unwrap_or_default() {
+                "SET" if other.to_string().to_uppercase().contains("GLOBAL") => self.change(DbWrite, ""),
+                "PRAGMA" if other.to_string().contains("_version =") => self.change(DbWrite, ""),
                 "SHOW" | "PRAGMA" => self.change(DbRead, CATALOG),
                 word if text::is_among(word, "BEGIN START COMMIT END ROLLBACK SAVEPOINT RELEASE SET RESET USE") => {
                     self.no_table()
@@ -325,6 +340,11 @@ impl Visitor for Tables<'_, '_> {
     }
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
+        // To SQL Server, `SELECT 1 DELETE FROM users` is two statements.
+        let is_statement = |item: &SelectItem| matches!(item, SelectItem::ExprWithAlias { alias, .. } if alias.to_string().eq_ignore_ascii_case("delete"));
+        if select.projection.iter().any(is_statement) {
+            self.hidden();
+        }
         for target in select.into.iter().flat_map(|into| &into.targets) {
             match target {
                 Expr::Identifier(name) if name.value.starts_with('@') => {}
@@ -340,6 +360,13 @@ impl Visitor for Tables<'_, '_> {
         match factor {
             TableFactor::Table { name, args: Some(arguments), .. } => {
                 self.function(name, &arguments.args);
+                let function = name.to_string().to_lowercase();
+                let is_known = [GENERATING, READING].iter().any(|list| text::is_among(&function, list))
+                    || function.starts_with("json")
+                    || function.starts_with("pragma_");
+                if !is_known {
+                    self.findings.unseen_since(DbRead, &format!("{} may read any table", text::quote(&function)));
+                }
                 // To SQL Server it is a table with hints.
                 self.targets.push(name);
                 self.findings

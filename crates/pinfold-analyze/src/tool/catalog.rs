@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use pinfold_classify::{Classification, Classifier, Definition, builtin};
+use pinfold_classify::{Argument, Classification, Classifier, Definition, Role, builtin};
 use serde_json::{Value, json};
+
+use super::pointer;
 
 /// How deep and how wide a call's arguments are taken to show the shape of a tool that has no definition.
 const MAX_SHAPE: (usize, usize) = (4, 64);
@@ -51,7 +53,15 @@ impl Catalog {
     }
 
     pub(super) fn find(&self, tool: &str, arguments: &Value) -> Vec<Arc<Classification>> {
-        if let Some(known) = self.tools.get(tool).cloned().or_else(|| Some(vec![builtin(tool)?.into()])) {
+        // Other tools have the built-in ones' names, with other arguments.
+        let fits = |known: &Classification| {
+            let is_met = |argument: &Argument| {
+                matches!(argument.role, Role::Path(path) if path.defaults_to_folder)
+                    || !pointer::select(arguments, &argument.pointer).is_empty()
+            };
+            known.arguments.is_empty() || known.arguments.iter().any(is_met)
+        };
+        if let Some(known) = self.tools.get(tool).cloned().or_else(|| Some(vec![builtin(tool).filter(fits)?.into()])) {
             return known;
         }
         let qualified = tool.split_once('/').or_else(|| tool.strip_prefix("mcp__")?.split_once("__"));

@@ -5,7 +5,21 @@ use pinfold_policy::Capability::{self, Exec, FileDelete, FileRead, FileWrite};
 use pinfold_policy::{ArgumentRole, Declaration};
 
 pub(super) fn apply(declaration: &Declaration, tool: &str, guess: &Classification) -> Classification {
-    let capabilities = declaration.capabilities.clone().unwrap_or_else(|| guess.capabilities.clone());
+    let implied = declaration.arguments.iter().flatten().filter_map(|(_, role)| match role {
+        ArgumentRole::PathRead => Some(FileRead),
+        ArgumentRole::PathWrite => Some(FileWrite),
+        ArgumentRole::PathDelete => Some(FileDelete),
+        ArgumentRole::Url => Some(Capability::Network),
+        ArgumentRole::Command | ArgumentRole::Code => Some(Exec),
+        ArgumentRole::Path | ArgumentRole::Sql | ArgumentRole::Recipient => None,
+    });
+    let is_guessed = |capability: &Capability| {
+        guess.capabilities.contains(capability) || implied.clone().any(|other| other == *capability)
+    };
+    let capabilities = declaration
+        .capabilities
+        .clone()
+        .unwrap_or_else(|| Capability::ALL.iter().copied().filter(is_guessed).collect());
     let arguments = match &declaration.arguments {
         Some(declared) => {
             let guessed = |pointer: &str| {

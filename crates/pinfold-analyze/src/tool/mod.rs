@@ -193,6 +193,12 @@ impl<'r, 'a> Reading<'r, 'a> {
                     self.findings.unseen(Exec);
                     self.findings.opaque(name);
                 }
+                _ if has_argument(capability) => {
+                    let pointers: Vec<&str> =
+                        self.tool.arguments.iter().map(|argument| argument.pointer.as_str()).collect();
+                    self.findings
+                        .unseen_since(capability, &format!("The call has no {}", text::quote(&pointers.join(" or "))));
+                }
                 _ => self.findings.unseen(capability),
             }
         }

@@ -74,8 +74,8 @@ impl Reading<'_, '_> {
         );
         commands.iter().for_each(|command| self.command(command, &more));
 
-        let named =
-            self.texts(|role| role == Role::Language).first().map(|name| declared::language(&name.to_lowercase()));
+        let named = self.texts(|role| role == Role::Language).into_iter().chain(self.at("/language")).next();
+        let named = named.map(|name| declared::language(&name.to_lowercase()));
         for argument in &self.tool.arguments {
             let Role::Code(language) = argument.role else { continue };
             for code in self.at(&argument.pointer) {

@@ -33,7 +33,7 @@ pub(super) fn classify(options: &Options, asked: &Classify) -> Exit {
             print::line(serde_json::to_string(tool)?)?;
         }
     } else if tools.is_empty() {
-        print::remark("it defines no tools");
+        print::remark(&format!("{} defines no tools", printable(&asked.file.to_string_lossy())));
     } else {
         table(&tools, asked.why)?;
     }

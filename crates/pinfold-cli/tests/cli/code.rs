@@ -58,6 +58,8 @@ fn code_is_refused_for_what_it_shows_and_held_to_the_rules_for_what_it_hides() {
     assert_has!(refused.err, "denied by `file:db/schema` (pinfold.toml:2). It comes from line 2");
     assert_eq!(refused.out, "");
     assert_has!(user.feed("pinfold run --lang python -", hidden).failed(), "PermissionError");
+    let refused = user.sh("pinfold run --json --lang sh db/schema/users.sql").exits(126).out;
+    assert!(refused.contains("`file:db/schema`") && !refused.contains("SECRET"), "{refused}");
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl CommandPattern {
             let letters = pattern.as_str().get(1..).filter(|letters| letters.chars().all(char::is_alphabetic));
             options().any(|word| pattern.matches(word) || word.split('=').next() == Some(pattern.as_str()))
                 || letters.is_some_and(|letters| letters.len() <= 3 && letters.chars().all(bundled))
-                || unknown_fits && words.contains(&None)
+                || unknown_fits && words.iter().take_while(|word| word.as_deref() != Some("--")).any(Option::is_none)
         };
         let (flags, leading): (Vec<_>, Vec<_>) = self.words.iter().partition(|word| is_option(word.as_str()));
         let mut operands = words.iter().filter(|word| !word.as_deref().is_some_and(is_option));
