@@ -59,7 +59,7 @@ impl Finding {
 pub(crate) struct Findings(Vec<Finding>);
 
 impl Findings {
-    pub(crate) fn of(logits: &[f32]) -> Self {
+    pub(crate) fn of(logits: &[f32], has_path: bool) -> Self {
         let logit = |output: usize| logits.get(output).copied().unwrap_or_default();
         let finding = |outputs: Outputs| Finding {
             outputs,
@@ -72,8 +72,8 @@ impl Findings {
             // A tool that touches a family does something to it.
             let bar = members.iter().map(|member| member.action_chance).fold(0.0, f32::max).min(LIKELY);
             for member in members {
-                let is_likely =
-                    member.family_chance >= threshold(member.outputs.capability) && member.action_chance >= bar;
+                let is_likely = member.family_chance >= threshold(member.outputs.capability, has_path)
+                    && member.action_chance >= bar;
                 member.basis = is_likely.then_some(Basis::Model);
             }
         }
@@ -103,11 +103,24 @@ impl Findings {
         }
     }
 
+    /// For a tool that is said to write. If it was found only to read, it writes in the likeliest of its families.
+    pub(crate) fn ensure_a_change(&mut self) {
+        let given = self.capabilities();
+        let is_touched = |capability| given.iter().any(|other| family(*other) == family(capability));
+        let writing = |finding: &&mut Finding| {
+            let capability = finding.outputs.capability;
+            is_touched(capability) && changes(capability) && !capability.name().ends_with(".delete")
+        };
+        let best = self.0.iter_mut().filter(writing).max_by(|a, b| a.chance().total_cmp(&b.chance()));
+        if let Some(best) = best.filter(|_| !given.iter().copied().any(changes)) {
+            best.basis = Some(Basis::Model);
+        }
+    }
+
     /// Adds what MCP's annotations speak for. The model never sees them, so they can remove nothing. They do no more
     /// than lower the bar, because many servers send MCP's defaults, the worst case, for every tool.
     pub(crate) fn heed(&mut self, annotations: &Value) {
         let hint = |name| annotations.get(name).and_then(Value::as_bool);
-        let changes = |capability: Capability| capability != Network && !capability.name().ends_with(".read");
         if hint("openWorldHint") == Some(true) {
             self.add_likeliest(|capability| capability == Network, Basis::Annotation);
         }
@@ -154,12 +167,17 @@ impl Findings {
     }
 }
 
-/// The bar is lower where a miss costs more.
-fn threshold(capability: Capability) -> f32 {
+fn changes(capability: Capability) -> bool {
+    capability != Network && !capability.name().ends_with(".read")
+}
+
+/// The bar is lower where a miss costs more. A file capability with no path can only be judged as unseen, which costs
+/// a question when it is wrong.
+fn threshold(capability: Capability, has_path: bool) -> f32 {
     match family(capability) {
-        "file" => 0.25,
-        "exec" => 0.35,
-        "network" => 0.4,
+        "file" if has_path => 0.25,
+        "file" => 0.3,
+        "exec" | "network" => 0.4,
         _ => LIKELY,
     }
 }

@@ -39,7 +39,11 @@ pub(crate) fn infer(weights: &Weights, tool: &Reading, siblings: &Siblings, anno
     let role_chances = role_chances(&weights.arguments, tool, siblings);
     let features = features::of_tool(tool, siblings, &role_chances);
     let prediction = weights.tools.predict(&features);
-    let mut findings = Findings::of(&patterns::adjust(&prediction.logits, tool, siblings));
+    let has_path = roles::has_path(&role_chances);
+    let mut findings = Findings::of(&patterns::adjust(&prediction.logits, tool, siblings), has_path);
+    if tool.only_writes() {
+        findings.ensure_a_change();
+    }
     let arguments = roles::assign(tool, &role_chances, &findings.capabilities());
     for capability in roles::implied(tool, &role_chances, &arguments, &findings.capabilities()) {
         findings.imply(capability);

@@ -127,6 +127,12 @@ impl<'a> Reading<'a> {
         actions
     }
 
+    /// Whether its name and its summary agree that it creates or changes something.
+    pub(crate) fn only_writes(&self) -> bool {
+        let writes = |verb: &Word| verb.concepts.contains(Concepts::WRITE) && !verb.concepts.contains(Concepts::READ);
+        self.verb().is_some_and(writes) && self.stated_verb().is_none_or(writes)
+    }
+
     /// The concepts of the name and the summary.
     pub(crate) fn gist(&self) -> Concepts {
         self.name.concepts | self.summary.concepts

@@ -59,6 +59,15 @@ pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capa
     arguments
 }
 
+/// Whether some argument may well be a path.
+pub(crate) fn has_path(chances: &RoleChances) -> bool {
+    likeliest_path(chances) >= LIKELY_IF_FITTING
+}
+
+fn likeliest_path(chances: &RoleChances) -> f32 {
+    chances.iter().filter_map(|(_, chances)| chances.first().copied()).fold(0.0, f32::max)
+}
+
 /// The capabilities without which the likely roles would make no sense.
 pub(crate) fn implied(
     tool: &Reading,
@@ -113,7 +122,7 @@ fn coarse_roles<'r, 'a>(
         }
     };
     let bars = ROLES.map(|role| (role, bar(role)));
-    let likeliest_path = chances.iter().filter_map(|(_, chances)| chances.first().copied()).fold(0.0, f32::max);
+    let likeliest_path = likeliest_path(chances);
     let role = |parameter: &Parameter, (role, chance)| {
         // A file tool's `tag` or `layer` is not a path for being there.
         let is_stray =

@@ -21,9 +21,12 @@ impl Siblings {
         siblings
     }
 
-    /// Whether more than half of the tools speak of any one of these.
+    /// Whether several tools, and more than half, speak of any one of these.
     pub(crate) fn mostly_speak_of(&self, concepts: Concepts) -> bool {
-        concepts.indices().filter_map(|index| self.mentions.get(index as usize)).any(|count| 2 * count > self.tools)
+        concepts
+            .indices()
+            .filter_map(|index| self.mentions.get(index as usize))
+            .any(|count| *count > 1 && 2 * count > self.tools)
     }
 
     /// For each concept, the share of the tools other than this one that speak of it. One sibling says little, so

@@ -49,6 +49,22 @@ fn builds_and_tests_run_code_but_reports_do_not() {
 }
 
 #[test]
+fn a_tool_that_is_said_to_write_does_more_than_read() {
+    for (name, description) in
+        [("create_enum", "Create a TypeScript enum definition."), ("update_lints", "Update lints.")]
+    {
+        let answer = classify(&tool(name, description, "path: Path of the source file"));
+        assert!(capabilities(&answer).contains("file.write"), "{name}");
+    }
+}
+
+#[test]
+fn making_a_folder_writes_but_choosing_one_does_not() {
+    assert_can("file.write", "create_folder", "This function makes a folder, and returns a message.", "folder");
+    assert_can("", "change_directory", "Change the working directory.", "path");
+}
+
+#[test]
 fn a_tool_that_only_computes_or_plans_can_do_nothing() {
     assert_can("", "hypotenuse", "Calculate the hypotenuse of a right triangle.", "a; b");
     assert_can("", "ponder", "Think through a problem step by step.", "thought");
