@@ -133,9 +133,9 @@ pub(crate) fn of_tool<'a>(
     f.meanings(Slot::Verb, verb, C::VERBS, 1.0, Source::Verb);
     f.words(Slot::VerbWord, verb.map(std::slice::from_ref).unwrap_or_default(), 0.7, Source::Verb);
     f.meanings(Slot::StatedVerb, tool.stated_verb(), C::VERBS, 0.7, Source::Description);
-    let actions = tool.actions();
-    f.meanings(Slot::Action, &actions, C::VERBS, 0.7, Source::Choice);
-    f.meanings(Slot::Verb, &actions, C::READ | C::WRITE | C::DELETE | C::RUN, 1.0, Source::Choice);
+    let actions = &tool.actions;
+    f.meanings(Slot::Action, actions, C::VERBS, 0.7, Source::Choice);
+    f.meanings(Slot::Verb, actions, C::READ | C::WRITE | C::DELETE | C::RUN, 1.0, Source::Choice);
 
     let chosen: C = actions.iter().map(|action| action.concepts).collect();
     f.shape("no choice deletes", !actions.is_empty() && !chosen.intersects(C::DELETE | C::MOVE | C::STOP));

@@ -25,8 +25,9 @@ pub(crate) struct Reading<'a> {
     /// The sentences after it, but for those on a parameter, and those on what not to do.
     pub(crate) details: Words<'a>,
     pub(crate) parameters: Vec<Parameter<'a>>,
-    /// Whether the name joins verbs, as `save_and_run` does.
-    names_several: bool,
+    /// The verbs that the name joins, as `save_and_run` does, and those among which an argument such as `action`
+    /// chooses.
+    pub(crate) actions: Vec<Word<'a>>,
     /// Whether part of the schema was too large to read.
     pub(crate) is_partial: bool,
 }
@@ -64,15 +65,10 @@ impl<'a> Reading<'a> {
         let parameters = leaves.list.into_iter().map(Parameter::of).collect();
         let name = start_of(name, PARAMETER_READ);
         let names_several = ["_and_", "_or_", "-and-", "-or-", "And"].iter().any(|joint| name.contains(joint));
-        Self {
-            server,
-            name: Words::of(name),
-            summary,
-            details,
-            parameters,
-            names_several,
-            is_partial: leaves.is_partial,
-        }
+        let (name, is_partial) = (Words::of(name), leaves.is_partial);
+        let mut reading = Self { server, name, summary, details, parameters, actions: Vec::new(), is_partial };
+        reading.actions = reading.find_actions(names_several);
+        reading
     }
 
     /// The word that says what the tool does. Many verbs are nouns too, as in `report_delete`, so among those in
@@ -103,12 +99,11 @@ impl<'a> Reading<'a> {
     /// The concepts of the verb, and of the choices for what the tool is to do.
     pub(crate) fn verbs(&self) -> Concepts {
         let verb = self.verb().map(|verb| verb.concepts).unwrap_or_default();
-        self.actions().iter().fold(verb, |all, action| all | action.concepts) & Concepts::VERBS
+        self.actions.iter().fold(verb, |all, action| all | action.concepts) & Concepts::VERBS
     }
 
-    /// The verbs that the name joins, and those among which an argument such as `action` chooses.
-    pub(crate) fn actions(&self) -> Vec<Word<'a>> {
-        let mut actions: Vec<Word> = self.name.verbs().filter(|_| self.names_several).copied().collect();
+    fn find_actions(&self, names_several: bool) -> Vec<Word<'a>> {
+        let mut actions: Vec<Word> = self.name.verbs().filter(|_| names_several).copied().collect();
         for parameter in &self.parameters {
             let Parameter { leaf, name, description, .. } = parameter;
             let is_selector = name.head().contains(Concepts::ACTION);
