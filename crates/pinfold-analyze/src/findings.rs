@@ -5,7 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pinfold_policy::{Caller, Capability, Conduct, Effect, FileAccess, Judge, Machine, Objection, Policy, Target};
+use pinfold_policy::{
+    Caller, Capability, Conduct, Effect, FileAccess, Judge, Machine, Objection, Policy, ResolvedPath, Target, Verdict,
+};
 
 use crate::files::Disk;
 use crate::{AnalysisError, limits, text};
@@ -86,6 +88,12 @@ impl<'a> Findings<'a> {
         if !self.has_main_command() {
             self.effects.extend(self.incidental.into_iter().map(|effect| (effect, None)));
         }
+        let is_new = |effect: &&Effect| {
+            effect.capability == Capability::FileWrite
+                && !effect.is_on_a_device()
+                && matches!(&effect.target, Target::File(path) if self.disk.is_new_file(path.as_path()))
+        };
+        self.conduct.new_files = self.effects.keys().filter(is_new).count() as u64;
         Ok(Conduct { effects: self.effects.into_iter().collect(), ..self.conduct })
     }
 
@@ -128,8 +136,20 @@ impl<'a> Findings<'a> {
     fn is_certain_in_sandbox(&self, effect: &Effect) -> bool {
         let is_shared = match &effect.target {
             Target::File(path) => {
-                path.as_path().starts_with(self.policy.workspace())
+                let path = path.as_path();
+                let is_own = pinfold_policy::is_own_to_a_sandbox(path)
+                    || self.machine().home.as_ref().is_some_and(|home| {
+                        path.starts_with(home) && (effect.capability != Capability::FileRead || path == home)
+                    });
+                // A person can then open it to the sandbox.
+                let is_asked = || {
+                    !is_own
+                        && (effect.capability == Capability::FileWrite || path.exists())
+                        && self.judge.verdict(effect) == Verdict::Ask
+                };
+                path.starts_with(self.policy.workspace())
                     || self.judge.objection_to(effect) >= Some(Objection::Named)
+                    || is_asked()
             }
             Target::Endpoint(endpoint) => !endpoint.host.known_address().is_some_and(|address| address.is_loopback()),
             _ => false,
@@ -186,6 +206,16 @@ impl<'a> Findings<'a> {
         let origin = self.origin.replace(why.to_owned());
         self.unseen(capability);
         self.origin = origin;
+    }
+
+    pub(crate) fn works_through(&mut self, capability: Capability, folder: &Path) {
+        let real = ResolvedPath::resolve(folder, Path::new("")).ok().filter(|_| !self.mode.contains(Mode::ELSEWHERE));
+        self.conduct.trees.extend(real.map(|real| (capability, real.as_path().to_owned())));
+    }
+
+    /// The call hands a tool this much text to write.
+    pub(crate) fn writes(&mut self, bytes: u64) {
+        self.conduct.contents.push(bytes);
     }
 
     /// Adds what the call only might do.

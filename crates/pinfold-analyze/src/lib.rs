@@ -11,6 +11,7 @@ mod network;
 mod patch;
 mod programs;
 mod python;
+mod secrets;
 mod shell;
 mod sql;
 mod text;
@@ -26,6 +27,7 @@ use pinfold_policy::{Caller, Capability, Conduct, Effect, Objection, Policy, Pro
 use crate::findings::Findings;
 pub use crate::limits::SOURCE as MAX_SOURCE;
 use crate::programs::{Process, Rank};
+pub use crate::secrets::{REDACTED, Redactor, Secrets};
 pub use crate::tool::Catalog;
 
 /// Why a call can't be judged. Such a call is denied.

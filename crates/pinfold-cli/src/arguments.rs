@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use clap::{Args, Parser, Subcommand, ValueHint};
 use pinfold::{Builder, ExecutorName, Guard, Language};
@@ -21,12 +22,12 @@ pub(crate) struct Options {
     /// The policy [default: $PINFOLD_POLICY, else the nearest pinfold.toml upward, else preset:coding]
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     policy: Option<PathBuf>,
-    /// The agent that calls
-    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
-    agent: String,
-    /// The session that the call belongs to
-    #[arg(long, global = true, value_name = "NAME", default_value = "default")]
-    session: String,
+    /// The agent that calls [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// The session that the call belongs to [default: default]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub session: Option<String>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -34,7 +35,8 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn builder(&self) -> Builder {
-        self.policy.iter().fold(Guard::builder(), Builder::policy).agent(&self.agent).session(&self.session)
+        let builder = self.policy.iter().fold(Guard::builder(), Builder::policy);
+        self.session.iter().fold(self.agent.iter().fold(builder, Builder::agent), Builder::session)
     }
 }
 
@@ -62,6 +64,29 @@ pub(crate) enum Command {
     #[command(after_help = "Exits with the command's code, or 124 for a time-out, 125 for an error of pinfold's own, \
                             126 if it is denied, 127 if it isn't found, 137 if it ran out of memory.")]
     Run(Run),
+    /// List the calls that wait for a person
+    Approvals(Approvals),
+    /// Let a waiting call run
+    Approve {
+        /// As `approvals` or the refusal gives it
+        id: String,
+        /// Remember the answer for its workspace
+        #[arg(long)]
+        always: bool,
+    },
+    /// Refuse a waiting call, or take an approval back
+    Reject {
+        /// As `approvals` or the refusal gives it
+        id: String,
+    },
+    /// Show an agent's usage, remaining budgets, trust and locks
+    Status,
+    /// Clear an agent's usage, trust, locks and triggers
+    Reset,
+    /// Read or check this workspace's audit log
+    Log(Log),
+    /// Propose a policy that allows what the log shows, and little else
+    Suggest,
     /// Print the policy file's JSON Schema, for editors
     Schema,
     /// Print completions for a shell
@@ -98,6 +123,56 @@ pub(crate) struct Classify {
     /// Give the evidence for each tool
     #[arg(long)]
     pub why: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Approvals {
+    /// Stay, so that calls wait for an answer. On a terminal, each is asked about
+    #[arg(long)]
+    pub watch: bool,
+    /// List what has been approved for always in this workspace instead
+    #[arg(long, conflicts_with = "watch")]
+    pub remembered: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Log {
+    #[command(subcommand)]
+    pub action: Option<LogAction>,
+    /// Only this tool's records
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
+    /// Only decisions with this verdict, and what would have had it under `mode = "observe"`
+    #[arg(long, value_parser = ["allow", "ask", "deny"])]
+    pub verdict: Option<String>,
+    /// Only records with an effect that contains this text
+    #[arg(long, value_name = "TEXT")]
+    pub effect: Option<String>,
+    /// Only records of the last so long, such as 10min, or from a time in UTC, such as 2026-01-31T09:00:00Z
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    pub since: Option<String>,
+    /// Only the last so many
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    pub last: Option<usize>,
+    /// Go on, and print records as they are written
+    #[arg(short, long)]
+    pub follow: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum LogAction {
+    /// Check that no record has been edited, removed or reordered
+    #[command(after_help = "Exits with 0 if the log is whole, 1 if it isn't, 2 for an error.")]
+    Verify,
+}
+
+/// A time as the log writes it, which sorts as text.
+fn moment(text: &str) -> Result<String, String> {
+    let ago = |since| SystemTime::now().checked_sub(since).map_or(UNIX_EPOCH, |time| time.max(UNIX_EPOCH));
+    let time = humantime::parse_duration(text).map(ago).or_else(|_| humantime::parse_rfc3339_weak(text));
+    let time = time.or_else(|_| humantime::parse_rfc3339_weak(&format!("{text} 00:00:00")));
+    time.map(|time| humantime::format_rfc3339_millis(time).to_string())
+        .map_err(|_| "it is neither a duration nor a time in UTC".to_owned())
 }
 
 #[derive(Args)]

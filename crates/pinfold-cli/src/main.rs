@@ -5,6 +5,7 @@
 mod arguments;
 mod commands;
 mod print;
+mod prompt;
 
 use std::process::ExitCode;
 

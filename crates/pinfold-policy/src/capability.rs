@@ -143,6 +143,10 @@ impl Capabilities {
         Self(1 << capability as u32)
     }
 
+    pub(crate) fn among(capabilities: impl Iterator<Item = Capability>) -> Self {
+        capabilities.fold(Self(0), Self::and)
+    }
+
     pub(crate) const fn and(self, capability: Capability) -> Self {
         Self(self.0 | Self::of(capability).0)
     }
@@ -177,7 +181,7 @@ impl FromStr for Capabilities {
             (family == its_family || family == "*" && !capability.is_label())
                 && (verb == "*" || verb == its_verb && !verb.is_empty() || sends)
         };
-        let set = Capability::KNOWN.iter().filter(named).fold(Self(0), |set, c| set.and(*c));
+        let set = Self::among(Capability::KNOWN.iter().filter(named).copied());
         if set.0 != 0 {
             return Ok(set);
         }

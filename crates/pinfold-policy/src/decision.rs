@@ -41,6 +41,15 @@ pub struct Decision {
     pub effects: Vec<String>,
     /// The rule or setting behind the verdict, if the policy spells one out.
     pub rule: Option<RuleRef>,
+    /// The id of the approval that the call waits for, or has used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    /// If a rate or a budget refuses the call for now, the milliseconds until it won't.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u64>,
+    /// Under `mode = "observe"`, the stricter verdict that wasn't enforced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Verdict>,
 }
 
 /// A rule or setting, and where it is written.
@@ -65,6 +74,14 @@ impl Decision {
     /// A denial of a call that couldn't be judged, such as a malformed one.
     #[doc(hidden)]
     pub fn refusal(reason: &str) -> Self {
-        Self { verdict: Verdict::Deny, reason: printable(reason).into_owned(), effects: Vec::new(), rule: None }
+        Self {
+            verdict: Verdict::Deny,
+            reason: printable(reason).into_owned(),
+            effects: Vec::new(),
+            rule: None,
+            approval: None,
+            retry_after_ms: None,
+            observed: None,
+        }
     }
 }

@@ -6,7 +6,7 @@ use crate::decision::Verdict;
 use crate::effect::Effect;
 use crate::judge::{Finding, Ground, Judge};
 use crate::layer::Layer;
-use crate::rule::Rule;
+use crate::rule::{Rule, Standing};
 use crate::scope::Scope;
 
 impl Finding<'_> {
@@ -30,7 +30,15 @@ impl<'a> Judge<'a> {
             verdict: layer.unconfined.as_ref().map_or(Verdict::Ask, |written| written.value),
             ground: Ground::Unconfined(layer),
         });
-        findings.fold(Finding::UNOPPOSED, Finding::or_stricter)
+        findings.fold(self.unless_trusted(), Finding::or_stricter)
+    }
+
+    /// An agent that may only read starts nothing that could do more, short of a sandbox.
+    pub(crate) fn unless_trusted(&self) -> Finding<'a> {
+        let mut rules = self.policy.index.of(Capability::FileWrite).iter().filter_map(|id| self.rule(*id));
+        let rule =
+            rules.find(|rule| rule.standing == Standing::Trust && self.is_in_group(rule) && !self.caller.sandboxed);
+        rule.map_or(Finding::UNOPPOSED, |rule| Finding { verdict: Verdict::Deny, ground: Ground::Rule(rule) })
     }
 
     /// An entry of a tree that is forbidden in itself makes the call an `ask`, unless a sandbox keeps it closed.

@@ -1,6 +1,6 @@
 //! One thing that a call would do.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::capability::{Capability, Family};
 use crate::command::Command;
@@ -47,10 +47,23 @@ pub struct Conduct {
     pub effects: Vec<(Effect, Option<String>)>,
     /// The capabilities whose unseen effect the call may well not have. It is asked about, and never denied, for those.
     pub possible: Vec<Capability>,
+    /// The folders that it works through, and how.
+    pub trees: Vec<(Capability, PathBuf)>,
+    /// The size of each text that it hands a file tool to write.
+    pub contents: Vec<u64>,
+    /// How many files it shows that it creates.
+    pub new_files: u64,
     /// A program that it starts and that could do anything.
     pub opaque: Option<String>,
     /// Why a part of the call couldn't be read. This is told whatever the verdict.
     pub unread: Option<String>,
+}
+
+impl Conduct {
+    /// Whether `effect` is one that the call may well not have.
+    pub fn is_only_possible(&self, effect: &Effect) -> bool {
+        effect.target == Target::Unseen && self.possible.contains(&effect.capability)
+    }
 }
 
 /// Why text isn't an effect.
@@ -62,6 +75,19 @@ impl Effect {
     /// An effect on a target that the call doesn't show.
     pub fn unseen(capability: Capability) -> Self {
         Self { capability, target: Target::Unseen }
+    }
+
+    /// The call of a tool, by its name.
+    pub(crate) fn tool(name: &str) -> Self {
+        Self { capability: Capability::Tool, target: Target::Name(name.to_owned()) }
+    }
+
+    /// Whether it is on one of the standard devices or streams, which no budget or rate is about.
+    pub fn is_on_a_device(&self) -> bool {
+        let is_device = |path: &Path| {
+            ["/dev", "/proc"].iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/dev/shm")
+        };
+        matches!(&self.target, Target::File(path) if is_device(path.as_path()))
     }
 
     /// An effect on the network.

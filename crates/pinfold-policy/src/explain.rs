@@ -6,7 +6,6 @@ use crate::judge::{Finding, Ground, Judge};
 use crate::layer::Layer;
 use crate::path::shorten;
 use crate::rule::{Rule, Standing};
-use crate::text::printable;
 
 /// How many allow rules a denial lists as alternatives.
 const MAX_LISTED: usize = 5;
@@ -28,7 +27,7 @@ impl Judge<'_> {
             _ => origin.into_iter().chain(&conduct.unread).for_each(|note| reason += &format!(". {note}")),
         }
         let effects = conduct.effects.iter().map(|(effect, _)| effect.describe(&self.policy.workspace)).collect();
-        Decision { verdict: finding.verdict, reason: printable(&reason).into_owned(), effects, rule }
+        Decision { verdict: finding.verdict, effects, rule, ..Decision::refusal(&reason) }
     }
 
     fn reason(&self, finding: &Finding<'_>, effect: Option<&Effect>, conduct: &Conduct) -> (String, Option<RuleRef>) {
@@ -130,7 +129,8 @@ impl Judge<'_> {
             Standing::Sealed => return format!(": this is {}, which no rule can open to a guarded call", rule.text),
             Standing::GitControl => format!(": this is {}, which can run code outside the sandbox", rule.text),
             Standing::Grant => format!(" by the grant {}", name(rule)),
-            Standing::Own | Standing::Preset => format!(" by {}", name(rule)),
+            Standing::Approved => return " by a person's approval".to_owned(),
+            Standing::Own | Standing::Preset | Standing::Trust => format!(" by {}", name(rule)),
         };
         if let Some(when) = &rule.when {
             let effect = effect.map(|effect| effect.describe(&self.policy.workspace)).unwrap_or_default();
@@ -138,6 +138,9 @@ impl Judge<'_> {
                 Ok(_) => format!(", as `{}` holds", when.text),
                 Err(error) => format!(", as `{}` can't be evaluated ({error})", when.text),
             };
+        }
+        if let Some(trigger) = &rule.after {
+            words += &format!(", as this agent has had or could have had `{trigger}`");
         }
         if let Some(reason) = &rule.reason {
             words += &format!(": {reason}");
@@ -150,7 +153,7 @@ impl Judge<'_> {
 
     /// What is allowed instead, and the rule that would allow this.
     fn remedy(&self, effect: &Effect, layer: &Layer) -> String {
-        let at = self.policy.layers.iter().position(|known| std::ptr::eq(known, layer)).unwrap_or_default();
+        let at = self.policy.layers.iter().position(|known| std::ptr::eq(&**known, layer)).unwrap_or_default();
         let allows = self.in_force(effect.capability, at).filter(|rule| rule.allows() && rule.layer.is_some());
         let mut listed: Vec<String> = allows.take(MAX_LISTED + 1).map(|rule| format!("`{}`", rule.text)).collect();
         if let Some(last) = listed.get_mut(MAX_LISTED) {

@@ -238,6 +238,12 @@ impl<'a> Cursor<'a> {
         !others.access.contains(Access::WRITE) && self.index().wildcards(&self.position).any(opens)
     }
 
+    /// What the rules could allow somewhere beneath, and don't here.
+    pub(crate) fn could_open_beneath(&self) -> Access {
+        let [spelled, all] = [false, true].map(|within_deep| self.index().prospect(&self.position, within_deep));
+        (all.opens - self.forbidden) | (spelled.reopens & self.forbidden)
+    }
+
     fn could_change(&self, by: Prospect) -> bool {
         let all = self.index().prospect(&self.position, true);
         let attainable = self.access | all.opens | all.reopens & self.forbidden;

@@ -14,6 +14,7 @@ use crate::rule::{Group, Rule, RuleId, Standing};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::source::Place;
+use crate::watch::{Had, Past};
 
 /// Who calls, through what.
 #[derive(Clone, Copy, Debug)]
@@ -28,13 +29,16 @@ pub struct Caller<'a> {
     pub program: Option<&'a Command>,
     /// Whether a sandbox will enforce the rules.
     pub sandboxed: bool,
+    /// What is remembered of the agent.
+    pub past: &'a Past,
 }
 
 impl<'a> Caller<'a> {
-    /// `agent`, with no tool and no sandbox.
+    /// `agent`, with no tool, no sandbox and no past.
     pub fn agent(agent: &'a str) -> Self {
         static NONE: std::sync::LazyLock<Value> = std::sync::LazyLock::new(|| serde_json::Map::new().into());
-        Self { agent, tool: None, arguments: &NONE, program: None, sandboxed: false }
+        static NEW: Past = Past { had: Vec::new(), scores: Vec::new() };
+        Self { agent, tool: None, arguments: &NONE, program: None, sandboxed: false, past: &NEW }
     }
 }
 
@@ -114,7 +118,9 @@ impl Policy {
     /// The policy as it applies to `caller`.
     pub fn judge<'a>(&'a self, caller: Caller<'a>) -> Judge<'a> {
         let mut groups = SmallVec::new();
-        for layer in &self.layers {
+        for (at, layer) in self.layers.iter().enumerate() {
+            let is_below = |below| caller.past.scores.iter().any(|(of, score)| *of == at && *score < below);
+            groups.extend(layer.distrust.iter().filter(|(below, _)| is_below(*below)).map(|(_, group)| *group));
             groups.extend(layer.agent(caller.agent).iter().flat_map(|agent| agent.groups.iter().copied()));
             for key in [|s: &Settings| s.network, |s: &Settings| s.filesystem, |s: &Settings| s.approval] {
                 groups.extend(setting(layer, &caller, key));
@@ -161,8 +167,7 @@ impl<'a> Judge<'a> {
 
     /// Judges all that a call would do. The strictest verdict wins.
     pub fn decide_call(&self, conduct: &Conduct) -> Decision {
-        let named = |name: &str| (Effect { capability: Capability::Tool, target: Target::Name(name.into()) }, None);
-        let tool = self.caller.tool.map(named);
+        let tool = self.caller.tool.map(|name| (Effect::tool(name), None));
         let found =
             tool.iter().chain(&conduct.effects).map(|noted| (self.find_as_part(&noted.0, conduct), Some(noted)));
         let mut strictest = (self.admit(), None);
@@ -193,6 +198,13 @@ impl<'a> Judge<'a> {
             _ => Some(Objection::Default),
         };
         self.find_in_layers(effect).enumerate().filter_map(weight).max()
+    }
+
+    /// Whether it is allowed as part of the baseline that programs need.
+    pub fn is_baseline(&self, effect: &Effect) -> bool {
+        let matches = self.policy.index.matches(&self.policy.rules, effect);
+        matches.iter().filter_map(|id| self.rule(*id)).any(|rule| rule.standing == Standing::Baseline)
+            && self.objection_to(effect).is_none()
     }
 
     /// Whether a deny or an ask covers `capability` everywhere.
@@ -239,13 +251,16 @@ impl<'a> Judge<'a> {
     }
 
     pub(crate) fn find_as_part(&self, effect: &Effect, of: &Conduct) -> Finding<'a> {
-        let is_possible = effect.target == Target::Unseen && of.possible.contains(&effect.capability);
-        if is_possible { self.find(effect).if_it_happens() } else { self.find(effect) }
+        if of.is_only_possible(effect) { self.find(effect).if_it_happens() } else { self.find(effect) }
     }
 
     fn find(&self, effect: &Effect) -> Finding<'a> {
         let finding = self.find_in_layers(effect).fold(Finding::UNOPPOSED, Finding::or_stricter);
-        if matches!(effect.target, Target::Within(_)) { self.within(finding) } else { finding }
+        match effect.target {
+            Target::Within(_) => self.within(finding),
+            Target::Unseen if effect.capability == Capability::Exec => finding.or_stricter(self.unless_trusted()),
+            _ => finding,
+        }
     }
 
     fn find_in_layers(&self, effect: &Effect) -> impl Iterator<Item = Finding<'a>> {
@@ -278,6 +293,13 @@ impl<'a> Judge<'a> {
     }
 
     pub(crate) fn is_switched_on(&self, rule: &Rule) -> bool {
+        let least = if rule.allows() { Had::Surely } else { Had::Perhaps };
+        let has_had =
+            |trigger: &String| self.caller.past.had.iter().any(|(known, had)| known == trigger && *had >= least);
+        self.is_in_group(rule) && rule.after.as_ref().is_none_or(has_had)
+    }
+
+    pub(crate) fn is_in_group(&self, rule: &Rule) -> bool {
         rule.group == Group::ALWAYS || self.groups.contains(&rule.group)
     }
 
@@ -307,12 +329,15 @@ impl<'a> Judge<'a> {
         let granted = own().any(|rule| rule.standing == Standing::Grant);
         let baseline = own().any(|rule| rule.standing == Standing::Baseline);
         let stands = |rule: &&Rule| match rule.standing {
+            Standing::Approved => false,
             Standing::Preset if granted => rule.allows(),
             Standing::GitControl => !all().any(|rule| rule.standing == Standing::Grant),
             _ if baseline => rule.allows() || rule.verdict == Verdict::Deny && rule.scope != Scope::Everywhere,
             _ => true,
         };
         // Of equals, the first in the policy is cited, and a built-in rule only where no other says as much.
-        own().filter(stands).rev().max_by_key(|rule| rule.verdict)
+        let settled = own().filter(stands).rev().max_by_key(|rule| rule.verdict);
+        let verdict = settled.map(|rule| rule.verdict).or_else(|| Some(self.policy.layers.get(layer)?.default()));
+        own().find(|rule| rule.standing == Standing::Approved && verdict == Some(Verdict::Ask)).or(settled)
     }
 }

@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use crate::allowance::Allowance;
 use crate::decision::Verdict;
 use crate::error::PolicyError;
 use crate::rule::Group;
-use crate::scope::{CommandPattern, NamePattern};
+use crate::scope::{CommandPattern, HostPattern, NamePattern};
 use crate::settings::Settings;
 use crate::source::Place;
+use crate::terms::{Score, Trust};
 use crate::text::suggest;
+use crate::upkeep::Upkeep;
 
 /// A value and where it is written.
 #[derive(Clone, Debug)]
@@ -33,6 +36,14 @@ pub(crate) struct Layer {
     pub tools: BTreeMap<String, Settings>,
     /// The keys of `tools` that hold a wildcard.
     pub tool_globs: Vec<NamePattern>,
+    /// Where it says `mode = "observe"`.
+    pub observed: Option<Place>,
+    pub allowance: Allowance,
+    pub trust: Option<Written<Trust>>,
+    /// The groups that hold below each score, the read-only one first.
+    pub distrust: Vec<(Score, Group)>,
+    pub upkeep: Upkeep,
+    pub secrets_go_to: Vec<HostPattern>,
 }
 
 #[derive(Debug)]
@@ -40,6 +51,7 @@ pub(crate) struct Role {
     pub place: Place,
     pub group: Group,
     pub inherits: Vec<Written<String>>,
+    pub allowance: Allowance,
     pub allow_tools: Vec<ToolList>,
 }
 
@@ -48,6 +60,8 @@ pub(crate) struct Agent {
     pub roles: Vec<Written<String>>,
     /// The groups of its roles and of all that they inherit.
     pub groups: Vec<Group>,
+    /// What each of its roles allows, over what that inherits and the top level.
+    pub allowances: Vec<Allowance>,
     /// The lists along that inheritance.
     pub allow_tools: Vec<ToolList>,
 }
@@ -81,6 +95,10 @@ impl Layer {
             let mut roles = Vec::new();
             for name in &agent.roles {
                 gather(&self.roles, name, &mut Vec::new(), &mut roles)?;
+                let (mut line, mut allowance) = (Vec::new(), self.allowance.clone());
+                gather(&self.roles, name, &mut Vec::new(), &mut line)?;
+                line.iter().for_each(|role| allowance.overlay(&role.allowance));
+                agent.allowances.push(allowance);
             }
             agent.groups = roles.iter().map(|role| role.group).collect();
             agent.allow_tools = roles.iter().flat_map(|role| role.allow_tools.iter().cloned()).collect();

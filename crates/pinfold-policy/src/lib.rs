@@ -7,6 +7,8 @@
 
 #![forbid(unsafe_code)]
 
+mod allowance;
+mod approved;
 mod builtin;
 mod capability;
 mod command;
@@ -26,18 +28,24 @@ mod layer;
 mod lint;
 mod load;
 mod machine;
+mod observed;
 mod outlook;
 mod path;
 mod policy;
 mod rule;
 mod safety;
 mod scope;
+mod secret;
 mod settings;
 mod source;
 mod terms;
 mod text;
+mod upkeep;
+mod watch;
 
-pub use builtin::{DEVICES, Toolchains};
+pub use allowance::Caps;
+pub use approved::Question;
+pub use builtin::{DEVICES, Toolchains, is_own_to_a_sandbox};
 pub use capability::Capability;
 pub use command::{Command, Reading};
 pub use decision::{Decision, RuleRef, Verdict};
@@ -50,9 +58,12 @@ pub use git::{GitConfig, Repository};
 pub use judge::{Caller, Judge, Objection};
 pub use machine::Machine;
 pub use outlook::{Outlook, Prospects};
-pub use path::{ResolvedPath, normalize, unless_absent};
+pub use path::{ResolvedPath, normalize, shorten, unless_absent};
 pub use policy::{Policy, PolicyTest, TestSubject};
 pub use safety::{Environment, NetworkAccess, Reach, SafetyPolicy};
+pub use secret::SecretPattern;
 pub use settings::Declaration;
-pub use terms::{Budget, FULL_TRUST, Rate, Resource, Score, Terms, Trust, show_duration};
+pub use terms::{Budget, FULL_TRUST, Rate, Resource, Score, Terms, Trust, show_duration, show_score};
 pub use text::printable;
+pub use upkeep::Upkeep;
+pub use watch::{Had, Past};

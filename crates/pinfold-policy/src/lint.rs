@@ -25,9 +25,16 @@ const SHARED_DOMAINS: &str = "amazonaws.com appspot.com azureedge.net azurewebsi
 impl Policy {
     /// What loads but is unlikely to do what its author meant. Presets are left alone.
     pub fn warnings(&self) -> Vec<Warning> {
-        let mut warnings = Vec::new();
+        let observed = self.layers.iter().filter_map(|layer| layer.observed.as_ref());
+        let mut warnings: Vec<_> = observed
+            .map(|place| Warning::at(place, "this policy is only observed: none of it is enforced".to_owned()))
+            .collect();
         for (id, rule) in self.rules.iter().enumerate() {
-            let Some(place) = rule.place.as_ref().filter(|place| !place.source.is_preset) else { continue };
+            let Some(place) =
+                rule.place.as_ref().filter(|place| !place.source.is_preset && rule.standing != Standing::Trust)
+            else {
+                continue;
+            };
             let problem = self
                 .never_matches(rule)
                 .map(|why| format!("can never match: {why}"))
@@ -95,6 +102,7 @@ impl Policy {
                 && !matches!(wide.standing, Standing::Baseline | Standing::GitFolder)
                 && (wide.group == Group::ALWAYS || wide.group == narrow.group)
                 && wide.when.is_none()
+                && wide.after.is_none()
                 && wide.except.iter().all(|except| misses(except, &narrow.scope))
                 && wide.verdict >= narrow.verdict
                 && wide.capabilities.covers(narrow.capabilities)

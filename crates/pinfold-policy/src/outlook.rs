@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::capability::Capability;
 use crate::decision::{RuleRef, Verdict};
-use crate::effect::{Conduct, Effect, Target};
+use crate::effect::{Conduct, Effect};
 use crate::judge::Judge;
 use crate::rule::Rule;
 use crate::scope::Scope;
@@ -40,7 +40,7 @@ impl<'a> Judge<'a> {
     pub fn outlook(&self, prospects: &Prospects) -> Outlook {
         let (mut mildest, mut strictest) = (Vec::new(), Vec::new());
         let tool = self.caller.tool.unwrap_or_default();
-        let named = Effect { capability: Capability::Tool, target: Target::Name(tool.to_owned()) };
+        let named = Effect::tool(tool);
         let mut always = prospects.always.clone();
         let opaque = self.opaque();
         let opaque = (opaque.verdict, self.explain(&opaque, None, &prospects.fixed).rule);
@@ -48,7 +48,7 @@ impl<'a> Judge<'a> {
         strictest.extend(prospects.sometimes.contains(&Capability::Exec).then_some(opaque));
         for (effect, _) in &prospects.fixed.effects {
             let rules = || self.possible(self.policy.index.of(effect.capability));
-            match rules().any(|rule| rule.when.is_some()) {
+            match rules().any(|rule| rule.when.is_some() || rule.after.is_some()) {
                 true => always.push(effect.capability),
                 false => {
                     let finding = self.find_as_part(effect, &prospects.fixed);
@@ -87,14 +87,18 @@ impl<'a> Judge<'a> {
 
     /// Those among `ids` that are in force for some arguments.
     fn possible(&self, ids: &[usize]) -> impl Iterator<Item = &'a Rule> {
-        ids.iter().filter_map(|id| self.rule(*id)).filter(|rule| self.is_switched_on(rule))
+        ids.iter().filter_map(|id| self.rule(*id)).filter(|rule| self.is_in_group(rule))
     }
 }
 
 /// The mildest and the strictest that these rules can say. One that `covers` every target always has its say.
 fn range(rules: &[&Rule], default: Bound, covers: impl Fn(&Rule) -> bool) -> (Bound, Bound) {
     let bound = |rule: &&Rule| (rule.verdict, rule.cite());
-    let sure = rules.iter().rev().filter(|rule| rule.when.is_none() && covers(rule)).max_by_key(|rule| rule.verdict);
+    let sure = rules
+        .iter()
+        .rev()
+        .filter(|rule| rule.when.is_none() && rule.after.is_none() && covers(rule))
+        .max_by_key(|rule| rule.verdict);
     let all = || rules.iter().map(bound).chain(sure.is_none().then(|| default.clone()));
     let low = sure.map(bound).or_else(|| all().min_by_key(|(verdict, _)| *verdict));
     let high = all().min_by_key(|(verdict, _)| std::cmp::Reverse(*verdict));

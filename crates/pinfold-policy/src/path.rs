@@ -128,7 +128,7 @@ pub fn normalize(path: &Path) -> PathBuf {
 }
 
 /// `path` relative to `workspace` if it is inside, else whole.
-pub(crate) fn shorten<'a>(path: &'a Path, workspace: &Path) -> &'a Path {
+pub fn shorten<'a>(path: &'a Path, workspace: &Path) -> &'a Path {
     match path.strip_prefix(workspace) {
         Ok(inside) if inside.as_os_str().is_empty() => Path::new("."),
         Ok(inside) => inside,

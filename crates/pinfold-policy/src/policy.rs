@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -17,9 +18,10 @@ use crate::layer::Layer;
 use crate::load::{Loader, Origin};
 use crate::machine::Machine;
 use crate::path::unless_absent;
-use crate::rule::Rule;
+use crate::rule::{Rule, Standing};
 use crate::scope::{Anchors, PathPattern, Scope};
 use crate::settings::Declaration;
+use crate::watch::{Past, Watch};
 
 /// A workspace's policy, joined with the user's own and with the built-in rules.
 #[derive(Debug)]
@@ -28,12 +30,13 @@ pub struct Policy {
     pub(crate) machine: Machine,
     pub(crate) repository: Option<Repository>,
     pub(crate) toolchains: Toolchains,
-    pub(crate) layers: Vec<Layer>,
+    pub(crate) layers: Vec<Arc<Layer>>,
+    pub(crate) watches: Arc<[Watch]>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) index: Index,
     pub(crate) obeyed: Vec<PathBuf>,
-    files: Vec<PathBuf>,
-    tests: Vec<PolicyTest>,
+    pub(crate) files: Vec<PathBuf>,
+    pub(crate) tests: Vec<PolicyTest>,
 }
 
 /// An entry of `[[tests]]`.
@@ -49,6 +52,8 @@ pub struct PolicyTest {
     pub agent: Option<String>,
     /// Whether a sandbox stands behind the call.
     pub sandboxed: bool,
+    /// What the agent is taken to have done.
+    pub past: Past,
     /// The right verdict.
     pub expect: Verdict,
     /// The effect or tool as written, and where.
@@ -94,7 +99,7 @@ impl Policy {
         if let Some(own) = machine.user_policy.as_ref().filter(is_there) {
             loader.add_layer(&Origin::File(own.clone()))?;
         }
-        let Loader { layers, mut rules, tests, files, .. } = loader;
+        let Loader { layers, mut rules, watches, tests, files, .. } = loader;
         let toolchains = Toolchains::find(&machine, &workspace, &|path| may_be_written(&rules, path));
         let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files)?;
         rules.extend(builtin.rules);
@@ -104,13 +109,31 @@ impl Policy {
             machine,
             repository,
             toolchains,
-            layers,
+            layers: layers.into_iter().map(Arc::new).collect(),
+            watches: watches.into(),
             rules,
             index,
             obeyed: builtin.obeyed,
             files,
             tests,
         })
+    }
+
+    /// The same layers, with other rules.
+    pub(crate) fn with_rules(&self, rules: Vec<Rule>) -> Self {
+        Self {
+            workspace: self.workspace.clone(),
+            machine: self.machine.clone(),
+            repository: self.repository.clone(),
+            toolchains: self.toolchains.clone(),
+            layers: self.layers.clone(),
+            watches: Arc::clone(&self.watches),
+            index: Index::new(&rules),
+            rules,
+            obeyed: self.obeyed.clone(),
+            files: self.files.clone(),
+            tests: Vec::new(),
+        }
     }
 
     /// The folder that relative rules start at.
@@ -152,7 +175,19 @@ impl Policy {
 
     /// How many rules the policy files and presets hold.
     pub fn rule_count(&self) -> usize {
-        self.rules.iter().filter(|rule| rule.layer.is_some()).count()
+        self.rules.iter().filter(|rule| rule.layer.is_some() && rule.standing != Standing::Trust).count()
+    }
+
+    /// The workspace's own top-level denies, as they are written.
+    pub fn own_denies(&self) -> impl Iterator<Item = &str> {
+        let is_own = |rule: &&Rule| {
+            rule.layer == Some(0) && rule.standing == Standing::Own && rule.group == crate::rule::Group::ALWAYS
+        };
+        self.rules
+            .iter()
+            .filter(is_own)
+            .filter(|rule| rule.verdict == Verdict::Deny)
+            .filter_map(|rule| Some(rule.entry.as_ref()?.text()))
     }
 
     /// What each layer says that `tool` does: the workspace's, then the user's if there is one.

@@ -29,6 +29,10 @@ pub(crate) enum Standing {
     /// A preset's, which a grant lifts.
     Preset,
     Grant,
+    /// It holds while the agent's trust is low.
+    Trust,
+    /// A person's yes for one call, which lifts an ask and nothing else.
+    Approved,
     /// Allowed unless a deny names it.
     Baseline,
     /// Git's folder, under a `repo` rule.
@@ -39,17 +43,21 @@ pub(crate) enum Standing {
     Sealed,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rule {
     pub verdict: Verdict,
     pub capabilities: Capabilities,
     pub scope: Scope,
     pub except: Vec<Scope>,
     pub when: Option<Condition>,
+    /// The trigger that it waits for.
+    pub after: Option<String>,
     pub reason: Option<String>,
     pub text: String,
     /// `None` for a built-in rule.
     pub place: Option<Place>,
+    /// All of its entry in the list.
+    pub entry: Option<Place>,
     pub standing: Standing,
     pub group: Group,
     /// The policy that it belongs to. A built-in rule belongs to all.
@@ -64,9 +72,11 @@ impl Rule {
             scope,
             except: Vec::new(),
             when: None,
+            after: None,
             reason: None,
             text: String::new(),
             place: None,
+            entry: None,
             standing,
             group: Group::ALWAYS,
             layer: None,

@@ -22,9 +22,10 @@ use crate::judge::{Caller, Judge, blocks, setting};
 use crate::machine::Machine;
 use crate::path::ResolvedPath;
 use crate::policy::Policy;
-use crate::rule::{Group, Rule};
+use crate::rule::{Group, Rule, Standing};
 use crate::scope::{NamePattern, Scope};
 use crate::settings::{Settings, Variable};
+use crate::watch::Past;
 
 /// The variables that every sandbox gets. None of them holds a secret.
 const ORDINARY_VARIABLES: &str = "PATH USER LOGNAME SHELL LANG LANGUAGE LC_* TZ TERM TERM_PROGRAM COLORTERM COLUMNS \
@@ -45,6 +46,7 @@ pub(crate) struct Standpoint {
     tool: Option<String>,
     arguments: Value,
     sandboxed: bool,
+    past: Past,
     groups: SmallVec<[Group; 8]>,
 }
 
@@ -56,13 +58,14 @@ impl Standpoint {
             tool: caller.tool.map(str::to_owned),
             arguments: caller.arguments.clone(),
             sandboxed: caller.sandboxed,
+            past: caller.past.clone(),
             groups,
         })
     }
 
     pub(crate) fn judge(&self) -> Judge<'_> {
         let (agent, tool, arguments) = (&self.agent, self.tool.as_deref(), &self.arguments);
-        let caller = Caller { agent, tool, arguments, program: None, sandboxed: self.sandboxed };
+        let caller = Caller { agent, tool, arguments, program: None, sandboxed: self.sandboxed, past: &self.past };
         Judge { policy: &self.policy, caller, groups: self.groups.clone() }
     }
 }
@@ -88,6 +91,8 @@ pub struct SafetyPolicy {
     pub max_file_size: Option<u64>,
     /// Bytes of standard output and error together.
     pub max_output: Option<u64>,
+    /// Characters of those.
+    pub max_output_chars: Option<u64>,
     /// How long it may run.
     pub timeout: Option<Duration>,
     /// Its home folder. `None` is the user's own if the rules let it be written, else as [`Home::Call`].
@@ -112,17 +117,18 @@ impl SafetyPolicy {
                 groups.push(group);
             }
         }
-        let standpoint = Standpoint::new(policy, caller, groups);
+        let (standpoint, caps) = (Standpoint::new(policy, caller, groups), judge.caps());
         Self {
             executor: policy.layers.iter().flat_map(|l| setting(l, &caller, |s| s.executor)).next().unwrap_or_default(),
-            allow_network: NetworkAccess { standpoint: Arc::clone(&standpoint) },
+            allow_network: NetworkAccess { standpoint: Arc::clone(&standpoint), is_watched: false },
             allow_filesystem: FileAccess::new(Arc::clone(&standpoint)),
             allow_subprocess: strictest(&judge, |s| s.allow_subprocess).unwrap_or(true),
-            max_memory: strictest(&judge, |s| s.max_memory),
+            max_memory: caps.max_memory,
             max_cpus: strictest(&judge, |s| s.max_millicpus).map(|milli| f64::from(milli) / 1000.0),
             max_processes: strictest(&judge, |s| s.max_processes),
-            max_file_size: strictest(&judge, |s| s.max_file_size),
-            max_output: strictest(&judge, |s| s.max_output),
+            max_file_size: caps.max_file_size,
+            max_output: caps.max_output,
+            max_output_chars: caps.max_output_chars,
             timeout: strictest(&judge, |s| s.timeout).filter(|timeout| *timeout != Duration::MAX),
             home: strictest(&judge, |s| s.home),
             env: environment(&judge),
@@ -133,6 +139,15 @@ impl SafetyPolicy {
     /// Judges something that the running process tries. Anything but an allow is to be refused.
     pub fn decide(&self, effect: Effect) -> Decision {
         self.standpoint.judge().decide(&[effect])
+    }
+
+    /// Whether any sandbox could have this effect, on the system's files or on files of its own.
+    pub fn needs_no_rule(&self, effect: &Effect) -> bool {
+        let is_own = |path: &Path| crate::builtin::is_own_to_a_sandbox(path) && !path.starts_with(self.workspace());
+        let judge = self.standpoint.judge();
+        let is_unnamed = || judge.objection_to(effect) < Some(crate::judge::Objection::Named);
+        judge.is_baseline(effect)
+            || matches!(&effect.target, Target::File(path) if is_own(path.as_path()) && is_unnamed())
     }
 
     /// The denies and asks that no executor enforces, since they are judged on the call alone.
@@ -206,6 +221,8 @@ fn environment(judge: &Judge<'_>) -> Environment {
 #[derive(Clone, Debug)]
 pub struct NetworkAccess {
     standpoint: Arc<Standpoint>,
+    /// Whether each connection is to be seen even if all are allowed.
+    pub is_watched: bool,
 }
 
 /// How far a sandbox's network reaches. Outside Unix sockets must be named in every case.
@@ -223,15 +240,16 @@ impl NetworkAccess {
     /// How far it reaches.
     pub fn reach(&self) -> Reach {
         let judge = self.standpoint.judge();
-        let of_layer = |(at, layer): (usize, &crate::layer::Layer)| {
+        let of_layer = |(at, layer): (usize, &Arc<crate::layer::Layer>)| {
             let rules = || judge.in_force(Capability::Network, at);
             let on_hosts = |rule: &Rule| matches!(rule.scope, Scope::Everywhere | Scope::Host(_));
             let per_effect = |rule: &Rule| rule.when.as_ref().is_some_and(|when| when.sees_effect);
             let shut = |rule: &Rule| rule.scope == Scope::Everywhere && rule.except.is_empty() && !per_effect(rule);
             let on_sockets = |rule: &Rule| matches!(rule.scope, Scope::Paths(_) | Scope::AbstractSocket(_));
             match layer.default() == Verdict::Allow {
+                _ if rules().any(|rule| rule.standing == Standing::Approved && on_hosts(rule)) => Reach::Listed,
                 _ if rules().any(|rule| !rule.allows() && shut(rule)) => Reach::Nothing,
-                true if rules().all(|rule| rule.allows() || on_sockets(rule)) => Reach::Everything,
+                true if !self.is_watched && rules().all(|rule| rule.allows() || on_sockets(rule)) => Reach::Everything,
                 false if !rules().any(|rule| rule.allows() && on_hosts(rule)) => Reach::Nothing,
                 _ => Reach::Listed,
             }

@@ -70,6 +70,8 @@ pub struct Budget {
     pub per: Option<Duration>,
     /// Where the policy says so.
     pub written: RuleRef,
+    /// Whether that policy is only observed.
+    pub is_observed: bool,
 }
 
 /// How many calls of one kind an agent may make in a sliding window.
@@ -83,6 +85,8 @@ pub struct Rate {
     pub per: Duration,
     /// Where the policy says so.
     pub written: RuleRef,
+    /// Whether that policy is only observed.
+    pub is_observed: bool,
 }
 
 /// A degree of trust in millionths, so that sums don't drift.
@@ -90,6 +94,11 @@ pub type Score = i64;
 
 /// Full trust.
 pub const FULL_TRUST: Score = 1_000_000;
+
+/// A score as a number from 0 to 1.
+pub fn show_score(score: Score) -> f64 {
+    score as f64 / FULL_TRUST as f64
+}
 
 /// One policy's `[trust]`.
 #[derive(Clone, Debug)]
@@ -116,6 +125,23 @@ pub struct Trust {
     pub written: RuleRef,
 }
 
+impl Trust {
+    pub(crate) fn usual(layer: usize, written: RuleRef) -> Self {
+        Self {
+            layer,
+            start: 500_000,
+            gain: 20_000,
+            loss: 100_000,
+            read_only_below: 300_000,
+            no_delete_below: 700_000,
+            lock_after: 3,
+            lock_window: Duration::from_mins(5),
+            count_errors: false,
+            written,
+        }
+    }
+}
+
 /// All that is counted for one agent.
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
@@ -125,4 +151,11 @@ pub struct Terms {
     pub rates: Vec<Rate>,
     /// And each of these.
     pub trusts: Vec<Trust>,
+}
+
+impl Terms {
+    /// Whether nothing is.
+    pub fn is_empty(&self) -> bool {
+        self.budgets.is_empty() && self.rates.is_empty() && self.trusts.is_empty()
+    }
 }

@@ -9,7 +9,7 @@ use pinfold_policy::{ExecutorName, SafetyPolicy};
 use serde::Serialize;
 
 use crate::outcome::Outcome;
-use crate::report::Observer;
+use crate::report::{Observer, Witness};
 
 /// Runs programs in a sandbox. `tests/contract` holds each executor to the same behaviour.
 pub trait Executor: Send + Sync {
@@ -48,7 +48,14 @@ pub struct Job {
     pub control: Option<Control>,
     /// Hears of each violation as it happens.
     pub observer: Option<Arc<dyn Observer>>,
+    /// Hears of the files and hosts that it uses, which slows it.
+    pub witness: Option<Witness>,
+    /// Makes a filter for each stream of its output. The limits on output count what that gives.
+    pub filter: Option<Arc<dyn Fn() -> Filter + Send + Sync>>,
 }
+
+/// Takes each chunk of a stream, with whether that has ended, and gives what is to be passed on.
+pub type Filter = Box<dyn FnMut(&[u8], bool) -> Vec<u8> + Send>;
 
 /// Where a program's standard input comes from.
 #[derive(Clone, Debug, Default)]

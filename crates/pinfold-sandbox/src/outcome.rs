@@ -48,6 +48,9 @@ pub struct Outcome {
     pub usage: Usage,
     /// The refusals that pinfold saw. The kernel refuses most file access without telling anyone.
     pub violations: Vec<Violation>,
+    /// Under `mode = "observe"`, what would have been refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub observed: Vec<Violation>,
     /// What may explain a failure or a surprise.
     pub hints: Vec<String>,
     /// What held it. `None` if no sandbox was made.

@@ -2,6 +2,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use pinfold_policy::Effect;
+
+use crate::executor::Job;
 use crate::outcome::Violation;
 
 /// How many different violations one run keeps.
@@ -19,15 +22,25 @@ impl<F: Fn(&Violation) + Send + Sync> Observer for F {
     }
 }
 
+/// Hears of each effect that a program has, from any thread, and maybe more than once.
+pub type Witness = Arc<dyn Fn(Effect) + Send + Sync>;
+
 #[derive(Default)]
 pub(crate) struct Report {
+    pub witness: Option<Witness>,
     violations: Mutex<Vec<Violation>>,
     observer: Option<Arc<dyn Observer>>,
 }
 
 impl Report {
-    pub(crate) fn new(observer: Option<Arc<dyn Observer>>) -> Self {
-        Self { violations: Mutex::default(), observer }
+    pub(crate) fn new(job: &Job) -> Self {
+        Self { violations: Mutex::default(), observer: job.observer.clone(), witness: job.witness.clone() }
+    }
+
+    pub(crate) fn saw(&self, effect: Effect) {
+        if let Some(witness) = &self.witness {
+            witness(effect);
+        }
     }
 
     pub(crate) fn add(&self, violation: impl Into<Violation>) {

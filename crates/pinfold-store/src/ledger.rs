@@ -61,6 +61,14 @@ impl<'a> Meter<'a> {
         }
     }
 
+    /// Whether its policy is only observed.
+    pub fn is_observed(self) -> bool {
+        match self {
+            Self::Budget(budget) => budget.is_observed,
+            Self::Rate(rate) => rate.is_observed,
+        }
+    }
+
     /// What it is stored under. Meters that count the same in the same span share that.
     fn name(self, session: &str) -> String {
         let span = self.per().map_or_else(|| format!("session {session}"), |per| format!("{}ms", per.as_millis()));

@@ -30,13 +30,21 @@ struct Open<'a> {
     path: &'a Path,
     connection: MutexGuard<'a, Option<Connection>>,
     owner: Owner<'a>,
-    _turn: Locked,
+    _turn: Option<Locked>,
 }
 
 impl Sqlite {
     /// The store in this state folder.
     pub fn new(folder: &Path) -> Self {
         Self { path: folder.join("state.db"), connection: Mutex::default() }
+    }
+
+    /// A store in memory, to look into in place of one that doesn't exist yet.
+    pub fn blank() -> Result<Self> {
+        let path = PathBuf::new();
+        let connection =
+            Connection::open_in_memory().and_then(|new| new.execute_batch(&MIGRATIONS.concat()).map(|()| new));
+        Ok(Self { connection: Mutex::new(Some(connection.map_err(failure(&path))?)), path })
     }
 
     fn open(&self) -> Result<Connection> {
@@ -81,7 +89,8 @@ impl Store for Sqlite {
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
         // SQLite's own waiting sleeps for up to 100 ms at a time, and doesn't cover setting a new file up.
         let lock = self.path.with_extension("lock");
-        let turn = disk::open(&lock).and_then(Locked::new).map_err(StoreError::at(&lock))?;
+        let turn = self.path.file_name().map(|_| disk::open(&lock).and_then(Locked::new));
+        let turn = turn.transpose().map_err(StoreError::at(&lock))?;
         if connection.is_none() {
             *connection = Some(self.open()?);
         }

@@ -23,11 +23,16 @@ pub fn show_time(time: Time) -> String {
 }
 
 /// Why the state or the log can't be used. A call that needs it is denied.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct StoreError(pub(crate) String);
 
 impl StoreError {
+    /// There is nowhere to keep anything.
+    pub fn no_folder() -> Self {
+        Self("there is no folder for pinfold's state; set HOME or PINFOLD_STATE_DIR".to_owned())
+    }
+
     pub(crate) fn at<E: Display>(path: &Path) -> impl Fn(E) -> Self {
         move |cause| Self(format!("{}: {cause}", path.display()))
     }

@@ -2,7 +2,7 @@
 //!
 //! They are kept in the state folder: a header, then `policy PATH` or `part PATH` on each line.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -49,12 +49,8 @@ pub(crate) fn unsealed_parts(policy: &Policy) -> Vec<PathBuf> {
 
 /// Records `policy`, which was loaded from `file`.
 pub(crate) fn adopt(policy: &Policy, file: &Path) -> Result<(), Error> {
-    let no_state = || Error::Input("there is no folder for pinfold's state; set HOME or PINFOLD_STATE_DIR".to_owned());
-    let state = policy.machine().state.as_ref().ok_or_else(no_state)?;
-    let mut folder = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
-    folder.recursive(true).create(state).map_err(Error::file(state))?;
+    let state = policy.machine().state.as_ref().ok_or_else(pinfold_store::StoreError::no_folder)?;
+    pinfold_store::private_folder(state).map_err(Error::file(state))?;
     let path = state.join(FILE);
     let mut list = File::options().create(true).append(true).open(&path).map_err(Error::file(&path))?;
     list.lock().map_err(Error::file(&path))?;

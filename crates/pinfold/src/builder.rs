@@ -1,28 +1,44 @@
 //! Finds and loads the policy for a [`Guard`].
 
+use std::ffi::OsString;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use pinfold_analyze::Catalog;
+use pinfold_analyze::{Catalog, Secrets};
 use pinfold_policy::{Machine, Policy};
 
 use crate::adoption::Adopted;
+use crate::approvals::{Answer, Request};
+use crate::asking::Approver;
 use crate::error::Error;
 use crate::guard::Guard;
+use crate::memory::{Clock, Memory};
 
 const POLICY_FILE: &str = "pinfold.toml";
 const STARTER: &str = include_str!("starter.toml");
 
 /// The options of a [`Guard`].
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Builder {
     policy: Option<PathBuf>,
     agent: Option<String>,
     session: Option<String>,
     folder: Option<PathBuf>,
+    environment: Option<Vec<(OsString, OsString)>>,
+    clock: Option<Clock>,
+    approver: Option<Approver>,
+}
+
+/// Without the environment, which may hold secrets.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("policy", &self.policy).field("agent", &self.agent).finish_non_exhaustive()
+    }
 }
 
 impl Builder {
@@ -46,9 +62,24 @@ impl Builder {
         Self { folder: Some(folder.into()), ..self }
     }
 
+    /// The variables that say where the state, the home folder and programs are. Otherwise they are this process's.
+    pub fn environment(self, variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
+        Self { environment: Some(variables.into_iter().collect()), ..self }
+    }
+
+    /// The time for budgets, rates, locks, approvals and the log. Otherwise it is the system's.
+    pub fn clock(self, now: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        Self { clock: Some(Arc::new(now)), ..self }
+    }
+
+    /// Puts each `ask` to a person, who has this long to answer. `None` denies the call. Otherwise it joins the queue.
+    pub fn approver(self, ask: impl Fn(&Request, Duration) -> Option<Answer> + Send + Sync + 'static) -> Self {
+        Self { approver: Some(Approver(Arc::new(ask))), ..self }
+    }
+
     /// Loads the policy, as it is now.
     pub fn build(self) -> Result<Guard, Error> {
-        let (mut machine, folder) = (Machine::new(std::env::vars_os()), self.real_folder()?);
+        let (mut machine, folder) = (self.machine(), self.real_folder()?);
         let named = self.named(&machine);
         let nearest =
             || folder.ancestors().map(|above| above.join(POLICY_FILE)).find(|file| file.symlink_metadata().is_ok());
@@ -61,9 +92,15 @@ impl Builder {
             Some(file) => Policy::load(file, machine)?,
             None => Policy::fallback(&folder, machine)?,
         };
-        let default = || "default".to_owned();
+        let (default, upkeep) = (|| "default".to_owned(), policy.upkeep());
         Ok(Guard {
             file: file.as_deref().and_then(Path::file_name).map(|name| policy.workspace().join(name)),
+            enforced: policy.observed().map(|_| Arc::new(policy.as_enforced())),
+            memory: Memory::new(&policy, self.clock),
+            approver: self.approver,
+            secrets: Secrets::new(upkeep.finds_known_secrets, &upkeep.secrets),
+            log_secrets: Secrets::new(true, &upkeep.secrets),
+            upkeep,
             policy: Arc::new(policy),
             is_found,
             is_adopted,
@@ -76,7 +113,7 @@ impl Builder {
 
     /// Writes a starter policy, to the named file or else in the folder, and adopts it. It replaces nothing.
     pub fn init(self) -> Result<Guard, Error> {
-        let file = self.named(&Machine::new(std::env::vars_os())).unwrap_or(self.real_folder()?.join(POLICY_FILE));
+        let file = self.named(&self.machine()).unwrap_or(self.real_folder()?.join(POLICY_FILE));
         match File::create_new(&file).and_then(|mut new| new.write_all(STARTER.as_bytes())) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 return Err(Error::Input(format!("{} exists already; to use it, run `pinfold adopt`", file.display())));
@@ -86,6 +123,10 @@ impl Builder {
         let mut guard = self.policy(file).build()?;
         guard.adopt()?;
         Ok(guard)
+    }
+
+    fn machine(&self) -> Machine {
+        self.environment.clone().map_or_else(|| Machine::new(std::env::vars_os()), Machine::new)
     }
 
     fn named(&self, machine: &Machine) -> Option<PathBuf> {

@@ -1,7 +1,7 @@
 //! A call of a tool.
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 /// A call of a tool. As JSON it is `{"tool": …, "arguments": {…}, "agent": …}`, and only `tool` is needed.
 #[derive(Clone, Debug, Deserialize)]
@@ -20,13 +20,5 @@ impl Call {
     /// A call by the guard's own agent.
     pub fn new(tool: impl Into<String>, arguments: Value) -> Self {
         Self { tool: tool.into(), arguments, agent: None }
-    }
-
-    pub(crate) fn object(&self) -> Option<std::borrow::Cow<'_, Value>> {
-        match &self.arguments {
-            Value::Null => Some(std::borrow::Cow::Owned(Map::new().into())),
-            Value::Object(_) => Some(std::borrow::Cow::Borrowed(&self.arguments)),
-            _ => None,
-        }
     }
 }

@@ -25,6 +25,9 @@ pub enum Error {
     /// The sandbox can't be set up, or can't enforce a rule. Nothing was run.
     #[error("{}", printable(.0))]
     Sandbox(String),
+    /// The state or the audit log can't be used.
+    #[error("{}", printable(.0))]
+    State(String),
     /// One of pinfold's own files can't be used.
     #[error("{}: {cause}", show(path))]
     File {
@@ -33,6 +36,13 @@ pub enum Error {
         /// What went wrong.
         cause: io::Error,
     },
+}
+
+#[doc(hidden)]
+impl From<pinfold_store::StoreError> for Error {
+    fn from(error: pinfold_store::StoreError) -> Self {
+        Self::State(error.to_string())
+    }
 }
 
 impl Error {

@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pinfold_analyze::{AnalysisError, Catalog, Context};
-use pinfold_policy::{Caller, Capability, Conduct, Decision, Effect, Policy, Target};
+use pinfold_analyze::{AnalysisError, Catalog, Context, Secrets};
+use pinfold_policy::{Caller, Conduct, Decision, Effect, Policy, RuleRef, Target, Upkeep};
 
 use crate::adoption;
+use crate::asking::Approver;
 use crate::builder::Builder;
 use crate::call::Call;
 use crate::error::Error;
+use crate::memory::Memory;
+use crate::review::Case;
 
 /// A policy, applied to one agent's calls.
 #[derive(Clone, Debug)]
@@ -24,6 +27,14 @@ pub struct Guard {
     pub(crate) session: String,
     pub(crate) folder: PathBuf,
     pub(crate) catalog: Catalog,
+    /// What is left of the policy while it is only observed.
+    pub(crate) enforced: Option<Arc<Policy>>,
+    pub(crate) memory: Memory,
+    pub(crate) upkeep: Upkeep,
+    pub(crate) approver: Option<Approver>,
+    /// What is kept from the model and from being sent out, and what is kept from the log.
+    pub(crate) secrets: Secrets,
+    pub(crate) log_secrets: Secrets,
 }
 
 impl Guard {
@@ -60,41 +71,54 @@ impl Guard {
     pub fn can_as(&self, effect: &str, tool: Option<&str>, sandboxed: bool) -> Result<Decision, Error> {
         let effect =
             Effect::parse(effect, &self.folder, self.policy.machine()).map_err(|e| Error::Input(e.to_string()))?;
-        Ok(self.judge_effect(Caller { tool, sandboxed, ..Caller::agent(&self.agent) }, effect, &self.folder))
+        let caller = Caller { tool, sandboxed, ..Caller::agent(&self.agent) };
+        Ok(self.foresee(Case { caller, folder: &self.folder, read: &|context| read_effect(&effect, context) }, false))
     }
 
-    /// Judges a call that runs with no sandbox behind it, and records nothing. One that can't be judged is denied.
+    /// Judges a call that would run with no sandbox behind it, by the rules and by what is remembered of its agent.
+    /// It records and charges nothing. One that can't be judged is denied.
     pub fn check(&self, call: &Call) -> Decision {
-        let Some(arguments) = call.object() else { return Decision::refusal("a call's `arguments` must be an object") };
-        let agent = call.agent.as_deref().unwrap_or(&self.agent);
-        let tool = self.catalog.full_name_of(&call.tool).unwrap_or(&call.tool);
-        self.judge_call(Caller { tool: Some(tool), arguments: &arguments, ..Caller::agent(agent) }, &self.folder)
+        self.with_case(call, |case| self.foresee(case, true))
     }
 
-    pub(crate) fn judge_call(&self, caller: Caller<'_>, folder: &Path) -> Decision {
-        self.judge(caller, folder, |context| context.call(&self.catalog))
-    }
-
-    /// An `exec` effect stands for each command that its words start, as a rule finds those behind wrappers.
-    pub(crate) fn judge_effect(&self, caller: Caller<'_>, effect: Effect, folder: &Path) -> Decision {
-        let Target::Command(command) = &effect.target else { return self.policy.judge(caller).decide(&[effect]) };
-        self.judge(caller, folder, |context| {
-            let mut conduct = context.command(&command.words())?;
-            conduct.effects.retain(|(effect, _)| effect.capability == Capability::Exec);
-            Ok(Conduct { opaque: None, ..conduct })
+    pub(crate) fn with_case<T>(&self, call: &Call, judge: impl FnOnce(Case<'_>) -> T) -> T {
+        let caller = Caller::agent(call.agent.as_deref().unwrap_or(&self.agent));
+        let arguments = if call.arguments.is_null() { caller.arguments } else { &call.arguments };
+        let tool = Some(self.catalog.full_name_of(&call.tool).unwrap_or(&call.tool));
+        judge(Case {
+            caller: Caller { tool, arguments, ..caller },
+            folder: &self.folder,
+            read: &|context| context.call(&self.catalog),
         })
     }
 
-    /// Judges what `read` finds. What can't be read within the limits is denied.
-    pub(crate) fn judge(
-        &self,
-        caller: Caller<'_>,
-        folder: &Path,
-        read: impl FnOnce(Context<'_>) -> Result<Conduct, AnalysisError>,
-    ) -> Decision {
-        match read(Context { policy: &self.policy, caller, folder }) {
-            Ok(conduct) => self.policy.judge(caller).decide_call(&conduct),
-            Err(error) => Decision::refusal(&format!("this call can't be judged: {error}")),
+    /// Where the policy says `mode = "observe"`, if it does. Its verdicts then stop no call, which a user must be told.
+    pub fn observed(&self) -> Option<RuleRef> {
+        self.policy.observed()
+    }
+
+    /// The policy as far as it is enforced.
+    pub(crate) fn in_force(&self) -> &Arc<Policy> {
+        self.enforced.as_ref().unwrap_or(&self.policy)
+    }
+
+    /// A policy that was found lets nothing run until it is adopted.
+    pub(crate) fn ensure_adopted(&self) -> Result<(), Error> {
+        match self.file.as_ref().filter(|_| self.is_found) {
+            Some(file) if !self.is_adopted => Err(Error::NotAdopted(file.clone())),
+            // It has come to extend another file since it was adopted.
+            Some(file) if !adoption::unsealed_parts(&self.policy).is_empty() => adoption::adopt(&self.policy, file),
+            _ => Ok(()),
         }
     }
+}
+
+/// An `exec` effect stands for each command that its words start, as a rule finds those behind wrappers.
+pub(crate) fn read_effect(effect: &Effect, context: Context<'_>) -> Result<Conduct, AnalysisError> {
+    let effects = match &effect.target {
+        Target::Command(command) => context.command(&command.words())?.effects,
+        _ => vec![(effect.clone(), None)],
+    };
+    let effects = effects.into_iter().filter(|(found, _)| found.capability == effect.capability).collect();
+    Ok(Conduct { effects, ..Conduct::default() })
 }

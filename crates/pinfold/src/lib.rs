@@ -17,31 +17,51 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Guard::run`] decides on a command and then runs it in a sandbox.
+//! [`Guard::run`] decides on a command and then runs it in a sandbox. For a tool that you run yourself,
+//! [`Guard::authorize`] and [`Guard::record`] do the same accounting.
 
 #![forbid(unsafe_code)]
 
+mod account;
+mod admit;
 mod adoption;
+mod approvals;
+mod asking;
+mod audit;
 mod builder;
 mod call;
 mod code;
 mod doctor;
 mod error;
+mod footprint;
 mod guard;
+mod memory;
+mod meters;
+mod review;
 mod run;
+mod running;
+mod standing;
+mod suggest;
 mod tools;
 mod validate;
+mod witness;
 
 #[doc(hidden)]
 pub use pinfold_policy::printable;
 pub use pinfold_policy::{Decision, ExecutorName, Outlook, PolicyError, RuleRef, Verdict, Warning, json_schema};
 pub use pinfold_sandbox::{Control, Enforced, Feature, Input, Outcome, Output, Status, Usage, Violation};
+pub use pinfold_store::{Fault, Verification};
 
+pub use crate::account::{Authorization, Report};
+pub use crate::approvals::{Answer, Request};
+pub use crate::audit::Records;
 pub use crate::builder::Builder;
 pub use crate::call::Call;
 pub use crate::code::{Code, Language};
 pub use crate::error::Error;
 pub use crate::guard::Guard;
 pub use crate::run::Run;
+pub use crate::standing::{Gauge, Standing};
+pub use crate::suggest::Suggestion;
 pub use crate::tools::{Classification, Tool};
 pub use crate::validate::{TestResult, Validation};

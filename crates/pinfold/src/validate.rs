@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use pinfold_analyze::Context;
 use pinfold_policy::{
     Access, Caller, Decision, FileAccess, PolicyTest, RuleRef, SafetyPolicy, TestSubject, Verdict, Warning,
 };
 use serde::Serialize;
 
-use crate::guard::Guard;
+use crate::guard::{Guard, read_effect};
+use crate::review::{Case, Review};
 
 /// How many files one warning names.
 const MAX_NAMED: usize = 5;
@@ -66,11 +68,22 @@ impl Guard {
 
     fn try_test(&self, test: &PolicyTest) -> TestResult {
         let (agent, tool) = (test.agent.as_deref().unwrap_or(&self.agent), test.tool.as_deref());
-        let caller = Caller { agent, tool, arguments: &test.arguments, program: None, sandboxed: test.sandboxed };
-        let decision = match &test.subject {
-            TestSubject::Effect(effect) => self.judge_effect(caller, effect.clone(), self.workspace()),
-            TestSubject::Call => self.judge_call(caller, self.workspace()),
+        let caller = Caller {
+            agent,
+            tool,
+            arguments: &test.arguments,
+            program: None,
+            sandboxed: test.sandboxed,
+            past: &test.past,
         };
+        let read = |context: Context<'_>| match &test.subject {
+            TestSubject::Effect(effect) => read_effect(effect, context),
+            TestSubject::Call => context.call(&self.catalog),
+        };
+        let case = Case { caller, folder: self.workspace(), read: &read };
+        let mut review = Review::of(case, &self.policy, &test.past);
+        self.hold_secrets(case, &mut review);
+        let decision = review.decision;
         TestResult {
             test: test.written.clone(),
             passed: decision.verdict == test.expect,

@@ -21,6 +21,7 @@ pub(crate) const FRESH: &str = "/tmp/tmp.…";
 pub(crate) struct Disk {
     made: Vec<PathBuf>,
     removed: Vec<PathBuf>,
+    moved: Vec<PathBuf>,
     /// New paths, each with what it is a copy of, or else a link.
     placed: Vec<(PathBuf, Option<PathBuf>)>,
     /// What each `find` picks: from which roots, and how.
@@ -38,6 +39,18 @@ impl Disk {
         let plain = normalize(path);
         self.made.iter().any(|made| made.starts_with(&plain))
             || path.is_dir() && !self.removed.iter().any(|removed| plain.starts_with(removed))
+    }
+
+    /// Whether writing `path` makes one more file.
+    pub(crate) fn is_new_file(&self, path: &Path) -> bool {
+        !path.starts_with(FRESH)
+            && path.symlink_metadata().is_err()
+            && !self.made.iter().chain(&self.moved).any(|other| other == path)
+    }
+
+    /// `path` is a file's new name.
+    pub(crate) fn move_to(&mut self, path: &Path) {
+        remember(&mut self.moved, normalize(path));
     }
 
     pub(crate) fn make(&mut self, folder: &Path) {
@@ -150,7 +163,10 @@ impl Findings<'_> {
 
     pub(crate) fn entry(&mut self, capability: Capability, path: &Path) {
         // Each path is held against all that the call has changed so far.
-        if !self.spend(200 * self.disk.placed.len() + 20 * (self.disk.made.len() + self.disk.removed.len())) {
+        if !self.spend(
+            200 * self.disk.placed.len()
+                + 20 * (self.disk.made.len() + self.disk.removed.len() + self.disk.moved.len()),
+        ) {
             return;
         }
         let through = if capability == Capability::FileDelete { path.parent().unwrap_or(path) } else { path };

@@ -27,6 +27,9 @@ impl Findings<'_> {
     /// Judges `capability` on what `selection` picks in the folder `source`, as if that stood at `place`.
     pub(crate) fn walk(&mut self, capability: Capability, source: &Path, place: &Path, selection: &Selection) {
         let is_followed = capability != Capability::FileDelete || !source.is_symlink() || selection.follows_links;
+        if is_followed && !selection.is_names_only && source.is_dir() {
+            self.works_through(capability, place);
+        }
         if self.is_delegated(capability) || !is_followed || !source.is_dir() && selection.handed_on.is_none() {
             return;
         }

@@ -115,6 +115,9 @@ fn land(command: &mut Use<'_, '_>, source: Option<&Path>, place: &Path) {
         (_, Some(_)) => command.findings.walk(FileWrite, place, place, &unknown),
         _ => {}
     }
+    if invocation.has(Traits::MOVES) {
+        command.findings.disk.move_to(place);
+    }
     if invocation.has(Traits::MIRRORS) {
         command.findings.path(FileDelete, None, &place.to_string_lossy(), Some(&unknown));
     }

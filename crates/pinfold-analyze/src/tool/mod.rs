@@ -1,6 +1,7 @@
 //! The effects of a call of a tool: its arguments by their roles, then whatever else it can do.
 
 mod catalog;
+mod contents;
 mod declared;
 mod names;
 mod paths;
@@ -36,6 +37,9 @@ struct Reading<'r, 'a> {
 
 pub(crate) fn analyze(context: Context<'_>, catalog: &Catalog) -> Result<Conduct, AnalysisError> {
     let (name, arguments) = (context.caller.tool.unwrap_or_default(), context.caller.arguments);
+    if !arguments.is_object() {
+        return Err(AnalysisError("its `arguments` must be an object".to_owned()));
+    }
     let declarations = context.policy.declarations(name);
     let read = |is_declared: bool| {
         context.read(|findings, process| {
@@ -154,14 +158,10 @@ impl<'r, 'a> Reading<'r, 'a> {
         self.files();
         self.programs();
         self.names();
+        let values = self.tool.arguments.iter().flat_map(|argument| pointer::select(self.arguments, &argument.pointer));
+        let taken: HashSet<*const Value> = values.map(std::ptr::from_ref).collect();
+        self.contents(&taken);
         if takes_evidence && !(self.is_builtin && self.tool.capabilities.is_empty()) {
-            let taken: HashSet<*const Value> = self
-                .tool
-                .arguments
-                .iter()
-                .flat_map(|argument| pointer::select(self.arguments, &argument.pointer))
-                .map(std::ptr::from_ref)
-                .collect();
             self.evidence(&taken);
         }
         self.the_rest(name);

@@ -110,6 +110,15 @@ impl Reading<'_, '_> {
                 .into_iter()
                 .for_each(|effect| self.findings.add_if(Objection::Named, effect));
         }
+        let moves = self
+            .tool
+            .arguments
+            .iter()
+            .any(|argument| matches!(argument.role, Role::Path(other) if other.deletes && !other.writes));
+        files::locate(folder.as_deref(), &path)
+            .filter(|_| used.writes && moves)
+            .iter()
+            .for_each(|place| self.findings.disk.move_to(place));
         // What is moved can be read at its new place.
         if used.deletes && !used.reads && self.writes_a_path {
             let moved = files::locate(folder.as_deref(), &path);

@@ -6,5 +6,6 @@
 mod cases;
 mod limits;
 mod reasons;
+mod secrets;
 mod shells;
 mod world;

@@ -35,41 +35,16 @@ pub(super) fn classify(options: &Options, asked: &Classify) -> Exit {
     } else if tools.is_empty() {
         print::remark(&format!("{} defines no tools", printable(&asked.file.to_string_lossy())));
     } else {
-        table(&tools, asked.why)?;
+        print::table(HEADINGS, &tools.iter().map(|tool| cells(tool, asked.why)).collect::<Vec<_>>())?;
     }
     Ok(0)
 }
 
-fn table(tools: &[Classification], shows_evidence: bool) -> io::Result<()> {
-    let rows: Vec<_> = tools.iter().map(cells).collect();
-    let mut widths = HEADINGS.map(str::len);
-    for (width, cell) in rows
-        .iter()
-        .flat_map(|row| row.iter().enumerate())
-        .flat_map(|(at, lines)| lines.iter().map(move |line| (at, line)))
-    {
-        widths.get_mut(width).into_iter().for_each(|width| *width = cell.chars().count().min(60).max(*width));
-    }
-    let line = |cells: [&str; 5]| {
-        let padded: Vec<String> = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        print::line(padded.join("  ").trim_end())
-    };
-    line(HEADINGS)?;
-    for (tool, row) in tools.iter().zip(&rows) {
-        for at in 0..row.iter().map(Vec::len).max().unwrap_or_default() {
-            line(row.each_ref().map(|lines| lines.get(at).map_or("", String::as_str)))?;
-        }
-        for evidence in tool.evidence.iter().filter(|_| shows_evidence) {
-            print::line(format_args!("  · {}", printable(evidence)))?;
-        }
-    }
-    Ok(())
-}
-
 /// The lines of each cell.
-fn cells(tool: &Classification) -> [Vec<String>; 5] {
+fn cells(tool: &Classification, shows_evidence: bool) -> [Vec<String>; 5] {
     let name = tool.server.iter().fold(tool.name.clone(), |name, server| format!("{server}/{name}"));
     let doubts = tool.doubts.iter().map(|doubt| format!("{doubt}?"));
+    let evidence = tool.evidence.iter().filter(|_| shows_evidence).map(|evidence| format!("· {evidence}"));
     let outlook = &tool.policy;
     let verdict = match outlook.mildest == outlook.strictest {
         true => outlook.mildest.to_string(),
@@ -80,10 +55,10 @@ fn cells(tool: &Classification) -> [Vec<String>; 5] {
         tool.capabilities.iter().cloned().chain(doubts).collect(),
         tool.arguments.iter().map(|(pointer, role)| format!("{pointer} {role}")).collect(),
         vec![format!("{:.2}", tool.confidence)],
-        vec![outlook.rule.iter().fold(verdict, |verdict, rule| format!("{verdict}: {rule}"))],
+        [outlook.rule.iter().fold(verdict, |verdict, rule| format!("{verdict}: {rule}"))]
+            .into_iter()
+            .chain(evidence)
+            .collect(),
     ];
-    cells.map(|lines| match lines.is_empty() {
-        true => vec!["-".to_owned()],
-        false => lines.iter().map(|line| printable(line).into_owned()).collect(),
-    })
+    cells.map(|lines| if lines.is_empty() { vec!["-".to_owned()] } else { lines })
 }

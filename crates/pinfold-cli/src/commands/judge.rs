@@ -12,7 +12,9 @@ use crate::print;
 const MAX_LINE: u64 = 16 << 20;
 
 pub(super) fn can(options: &Options, can: &Can) -> Exit {
-    let decision = options.builder().build()?.can_as(&can.effect, can.tool.as_deref(), can.sandboxed)?;
+    let guard = options.builder().build()?;
+    print::if_observed(&guard);
+    let decision = guard.can_as(&can.effect, can.tool.as_deref(), can.sandboxed)?;
     show(options, &decision)?;
     Ok(code(decision.verdict))
 }
@@ -20,6 +22,7 @@ pub(super) fn can(options: &Options, can: &Can) -> Exit {
 /// Each call gets its line at once, even one that can't be read, so that answers stay in step with calls.
 pub(super) fn check(options: &Options, asked: &Check) -> Exit {
     let mut guard = options.builder().build()?;
+    print::if_observed(&guard);
     for file in &asked.tools {
         if file.as_os_str() == "-" {
             return Err("--tools takes a file, since the calls come from standard input".into());

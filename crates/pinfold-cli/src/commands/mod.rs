@@ -1,13 +1,17 @@
 //! What each command does. Each returns its exit code.
 
+mod approvals;
 mod classify;
 mod judge;
+mod log;
 mod policy;
 mod run;
+mod status;
 
 use std::io::{self, Write};
 
 use clap::CommandFactory;
+use pinfold::Answer;
 
 use crate::arguments::{Cli, Command};
 
@@ -23,6 +27,15 @@ pub(crate) fn dispatch(Cli { command, options }: &Cli) -> Exit {
         Command::Check(check) => judge::check(options, check),
         Command::Classify(asked) => classify::classify(options, asked),
         Command::Run(run) => run::run(options, run),
+        Command::Approvals(asked) => approvals::list(options, asked),
+        Command::Approve { id, always } => {
+            approvals::answer(options, id, if *always { Answer::Always } else { Answer::Once })
+        }
+        Command::Reject { id } => approvals::answer(options, id, Answer::Reject),
+        Command::Status => status::status(options),
+        Command::Reset => status::reset(options),
+        Command::Log(asked) => log::log(options, asked),
+        Command::Suggest => log::suggest(options),
         Command::Schema => emit(pinfold::json_schema().as_bytes()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -2,23 +2,25 @@
 
 use std::mem::ManuallyDrop;
 
-use pinfold::{Code, Control, Guard, Input, Output};
+use pinfold::{Code, Guard, Input, Output};
 use serde_json::json;
 
 use super::Exit;
 use crate::arguments::{Options, Run};
-use crate::print;
+use crate::{print, prompt};
 
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     // The process exits next, which frees it faster.
-    let guard = ManuallyDrop::new(options.builder().build()?);
+    let builder = options.builder();
+    let guard = ManuallyDrop::new(if prompt::is_possible() { builder.approver(prompt::ask) } else { builder }.build()?);
+    print::if_observed(&guard);
     let run = match (asked.lang, asked.command.split_first()) {
         (Some(language), Some((file, arguments))) => {
             pinfold::Run::code(Code::read(language, file.as_ref())?, arguments)
         }
         _ => pinfold::Run::new(&asked.command),
     };
-    let mut run = run.tool(&asked.tool).input(Input::Inherit).control(Control::of_this_process()?);
+    let mut run = run.tool(&asked.tool).input(Input::Inherit).forward_signals();
     if let Some(executor) = asked.executor {
         run = run.executor(executor);
     }
@@ -33,6 +35,10 @@ pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     {
         print::remark(reason);
     }
+    let observed = outcome.decision.iter().filter(|decision| decision.observed.is_some() && !options.json);
+    observed
+        .filter(|decision| outcome.observed.iter().all(|seen| !decision.reason.starts_with(&seen.reason)))
+        .for_each(|decision| print::remark(&decision.reason));
     outcome.hints.iter().filter(|_| !options.json).for_each(|hint| print::remark(&pinfold::printable(hint)));
     Ok(u8::try_from(outcome.exit_code)?)
 }

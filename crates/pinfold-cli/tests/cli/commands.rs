@@ -159,7 +159,7 @@ fn a_failure_in_a_subfolder_or_a_misspelled_tool_gets_a_hint() {
     need!("git");
     let Some(user) = User::with_sandbox() else { return };
     user.commit_all();
-    assert_has!(user.sh("cd src; pinfold run -- cat ../README.md").failed(), "above the workspace");
+    assert_has!(user.sh("cd src; pinfold run -- unseen cat ../README.md").failed(), "above the workspace");
     assert_eq!(user.sh("cd src; pinfold run -- cat main.py").err, "");
     user.policy(&format!("{CODING}\ntools.read_file.allow_network = false"));
     assert_has!(
@@ -175,7 +175,7 @@ fn without_a_policy_the_coding_preset_applies_to_the_current_folder() {
     assert_eq!(user.sh("pinfold run -- cat README.md").ok(), "readme\n");
     user.sh("pinfold run -- cat .env").exits(126);
     user.sh("pinfold run -- unseen cat .env").failed();
-    user.sh("cd src; pinfold run -- cat ../README.md").failed();
+    user.sh("cd src; pinfold run -- unseen cat ../README.md").failed();
     assert_has!(user.sh("pinfold adopt").exits(2).err, "`pinfold init` writes one");
 }
 

@@ -29,7 +29,8 @@ fn the_exit_code_says_what_happened() {
 fn json_gives_the_outcome() {
     let Some(user) = User::with_sandbox() else { return };
     user.policy("default = 'allow'\ndeny = ['network', 'exec:git push']\nsandbox.max_output = '1KiB'");
-    let ran = user.sh("pinfold run --json -- sh -c 'echo out; echo err >&2; getent hosts example.invalid'").exits(2);
+    let ran =
+        user.sh("pinfold run --json -- sh -c 'echo out; echo err >&2; unseen getent hosts example.invalid'").exits(2);
     let outcome = ran.json();
     assert_eq!(
         json!([outcome["status"], outcome["exit_code"], outcome["stdout"], outcome["stderr"]]),

@@ -142,3 +142,40 @@ fn a_program_cannot_type_into_the_users_terminal() {
         Session::open(&user, "python3 type.py; read line; echo \"got=$line\"; read done").shows("got=typed");
     }
 }
+
+#[test]
+fn an_ask_prompts_on_the_terminal_and_only_a_fresh_yes_approves() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy("extends = ['preset:coding']").write("../outside/a\u{1b}[2J", "OUTSIDE\n");
+    let script = "read go; sleep 0.2; pinfold run -- cat ../outside/a*; echo exit=$?; read done";
+    for (keys, code) in [("y\n", 0), ("\n", 126), ("\x04", 126), ("always\n", 0)] {
+        let session = Session::open(&user, script);
+        session.keys("go\ny\n").shows("asks  file.read:").shows("[N]o: ").keys(keys).shows(&format!("exit={code}"));
+        assert_eq!((session.text().contains("OUTSIDE"), session.text().contains('\u{1b}')), (code == 0, false));
+    }
+    assert_eq!(user.sh("pinfold run -- cat ../outside/a*").ok(), "OUTSIDE\n");
+}
+
+#[test]
+fn a_prompt_ends_on_ctrl_c_or_when_its_time_is_up() {
+    let Some(user) = User::with_sandbox() else { return };
+    let script = "trap : INT; pinfold run -- touch ran; echo exit=$?; read done";
+    user.policy("default = 'allow'\nask = ['exec']");
+    Session::open(&user, script).shows("[N]o: ").keys("\x03").shows("exit=130");
+    user.policy("default = 'allow'\nask = ['exec']\napproval.timeout = '1s'");
+    Session::open(&user, script).shows("pinfold approve").shows("exit=126");
+    assert!(!user.has("ran"));
+}
+
+#[test]
+fn a_watcher_on_a_terminal_answers_calls_that_are_made_elsewhere() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy("default = 'allow'\nask = ['exec']");
+    let watcher = Session::open(&user, "exec pinfold approvals --watch");
+    watcher.shows("now wait for you");
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| user.sh("pinfold run -- echo ran"));
+        watcher.shows("asks  exec:echo ran").shows("[N]o: ").keys("y\n");
+        assert_eq!(waiting.join().unwrap().ok(), "ran\n");
+    });
+}

@@ -44,6 +44,12 @@ const HOOK_SETTINGS: [&str; 6] = [
     ".gemini/settings.json",
 ];
 
+/// Whether a sandbox has files of its own at `path`, whatever the rules say.
+pub fn is_own_to_a_sandbox(path: &Path) -> bool {
+    let places = ["/tmp", "/dev", "/proc", "/etc/passwd", "/etc/group", "/etc/hosts", "/etc/resolv.conf"];
+    places.iter().any(|own| path.starts_with(own))
+}
+
 pub(crate) struct Builtin {
     pub rules: Vec<Rule>,
     /// Guarded files that something outside would obey if a run created them.

@@ -1,5 +1,6 @@
 //! The policy file's shape. These types also give the JSON Schema, so their comments are what editors show.
 
+mod memory;
 mod parse;
 mod values;
 
@@ -9,9 +10,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub(crate) use self::memory::{ApprovalTable, Limits, LogTable, Mode, Rates, SecretsTable, TrustTable};
 pub(crate) use self::parse::parse;
 pub use self::values::{ArgumentRole, ExecutorName, Home};
-pub(crate) use self::values::{Cpus, Filesystem, Network, OneOrMany, RuleEntry, Size, Timeout};
+pub(crate) use self::values::{Cpus, Filesystem, Network, OneOrMany, RateValue, RuleEntry, Size, Timeout};
 use crate::decision::Verdict;
 
 pub(crate) type Text = Spanned<String>;
@@ -25,10 +27,14 @@ pub(crate) struct PolicyFile {
     /// The format's version.
     #[schemars(with = "Option<u32>", range(min = 1, max = 1))]
     pub version: Option<Spanned<u32>>,
-    /// Presets (`preset:secrets`, `preset:coding`, `preset:roles`, `preset:strict-python`) or files whose rules this policy adds to.
+    /// Presets (`preset:secrets`, `preset:coding`, `preset:roles`, `preset:limits`, `preset:strict-python`) or files
+    /// whose rules this policy adds to.
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub extends: Vec<Text>,
+    /// `observe` lets every call run, and logs what would have been denied. `enforce` if left out.
+    #[schemars(with = "Option<Mode>")]
+    pub mode: Option<Spanned<Mode>>,
     /// The verdict for an effect that no rule matches. `deny` if left out.
     #[schemars(with = "Option<Verdict>")]
     pub default: Option<Spanned<Verdict>>,
@@ -69,6 +75,21 @@ pub(crate) struct PolicyFile {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, Block>")]
     pub tools: BTreeMap<Text, Block>,
+    /// What each agent may use.
+    pub limits: Option<Limits>,
+    /// How often each agent may have an effect, such as `"network" = "60/min"`.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, RateValue>")]
+    pub rates: Rates,
+    /// A score for each agent, which its failures lower.
+    #[schemars(with = "Option<TrustTable>")]
+    pub trust: Option<Spanned<TrustTable>>,
+    /// How a person is asked.
+    pub approval: Option<ApprovalTable>,
+    /// What is redacted from output and kept from being sent out.
+    pub secrets: Option<SecretsTable>,
+    /// How the audit log is kept.
+    pub log: Option<LogTable>,
     /// Expected verdicts, which `pinfold validate` checks.
     #[serde(default)]
     #[schemars(with = "Vec<Test>")]
@@ -98,6 +119,12 @@ pub(crate) struct Role {
     /// If present, the only tools that may be called, with those of inherited roles. Empty means none.
     #[schemars(with = "Option<Vec<String>>")]
     pub allow_tools: Option<Spanned<Vec<String>>>,
+    /// Each of these replaces the top-level one, and that of an inherited role.
+    pub limits: Option<Limits>,
+    /// And so does each of these.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, RateValue>")]
+    pub rates: Rates,
 }
 
 /// Settings for a tool or a program. Apart from `grant`, they only narrow what the rules allow.
@@ -168,6 +195,10 @@ pub(crate) struct Test {
     /// Whether a sandbox stands behind the call.
     #[serde(default)]
     pub sandboxed: bool,
+    /// The triggers of `after` rules that the agent is taken to have had.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub after: Vec<Text>,
     /// The right verdict.
     pub expect: Verdict,
 }

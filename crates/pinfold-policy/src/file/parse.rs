@@ -8,22 +8,10 @@ use crate::source::Source;
 use crate::text::suggest;
 
 /// Keys that the format reserves for features that this version lacks. To ignore one would drop a restriction.
-const RESERVED: &[&str] = &[
-    "after",
-    "image",
-    "limits",
-    "mode",
-    "providers",
-    "rates",
-    "remote_workspace",
-    "review_new_tools",
-    "servers",
-    "store",
-    "trust",
-];
+const RESERVED: &[&str] = &["image", "providers", "remote_workspace", "review_new_tools", "servers", "store"];
 
 /// Keys that a table swallows when they are written below its header by mistake.
-const TOP_LEVEL: &[&str] = &["version", "extends", "default", "unconfined", "allow", "ask", "deny"];
+const TOP_LEVEL: &[&str] = &["version", "extends", "mode", "default", "unconfined", "allow", "ask", "deny"];
 
 pub(crate) fn parse(source: &Arc<Source>) -> Result<PolicyFile, PolicyError> {
     let file: PolicyFile = toml::from_str(&source.text).map_err(|error| {

@@ -11,6 +11,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::Text;
+use crate::terms::{FULL_TRUST, Score, show_score};
 use crate::text::suggest;
 
 /// Where a process runs.
@@ -106,6 +107,9 @@ pub(crate) struct RuleTable {
     /// A CEL condition over `args`, `tool`, `agent`, `effect` and `sandboxed`.
     #[schemars(with = "Option<String>")]
     pub when: Option<Text>,
+    /// An effect, as a rule spells it. The rule holds only once the agent has had that.
+    #[schemars(with = "Option<String>")]
+    pub after: Option<Text>,
     /// Shown with the verdict.
     pub reason: Option<String>,
 }
@@ -148,6 +152,30 @@ pub(crate) struct Size(pub u64);
 /// A duration with its unit, or `none`, which is the longest of all.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Timeout(pub Duration);
+
+/// A duration with its unit.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span(pub Duration);
+
+/// A sliding window, or `session`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Per(pub Option<Duration>);
+
+/// A number of calls in a window, such as `60/min` or `5/10s`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RateValue {
+    pub calls: u64,
+    pub per: Duration,
+}
+
+/// A number from 0 to 1.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fraction(pub Score);
+
+fn duration(text: &str) -> Option<Duration> {
+    // To the parser `5M` is five months, which nobody means.
+    humantime::parse_duration(text.trim()).ok().filter(|duration| duration.as_millis() > 0 && !text.contains('M'))
+}
 
 /// A share of processor time, in thousandths of a CPU.
 #[derive(Clone, Copy, Debug)]
@@ -224,11 +252,50 @@ shapes!(Size, r#"a size with its unit in full, such as "256MiB" or "256MB""#, {
 
 shapes!(Timeout, r#"a duration with its unit, such as "30s" or "5min", or "none""#, {
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Timeout, E> {
-        match humantime::parse_duration(text) {
-            _ if text == "none" => Ok(Timeout(Duration::MAX)),
-            // To the parser `5M` is five months, which nobody means.
-            Ok(duration) if !duration.is_zero() && !text.contains('M') => Ok(Timeout(duration)),
-            _ => Err(E::invalid_value(de::Unexpected::Str(text), &self)),
+        let limit = if text == "none" { Some(Duration::MAX) } else { duration(text) };
+        limit.map(Timeout).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+});
+
+shapes!(Span, r#"a duration with its unit, such as "30s" or "5min""#, {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+        duration(text).map(Span).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+});
+
+shapes!(Per, r#""session", or a duration with its unit, such as "24h""#, {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Per, E> {
+        let per = if text.trim() == "session" { Some(None) } else { window(text).map(Some) };
+        per.map(Per).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+});
+
+/// A duration, or a unit alone for one of it.
+fn window(text: &str) -> Option<Duration> {
+    duration(text)
+        .or_else(|| duration(&format!("1{}", text.trim())).filter(|_| text.trim().starts_with(char::is_alphabetic)))
+}
+
+shapes!(RateValue, r#"a number of calls and a window, such as "60/min" or "5/10s""#, {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<RateValue, E> {
+        let parts = text.split_once('/').and_then(|(calls, per)| calls.trim().parse().ok().zip(window(per)));
+        let rate = parts.map(|(calls, per)| RateValue { calls, per });
+        rate.ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+    fn visit_map<A: MapAccess<'de>>(self, _: A) -> Result<RateValue, A::Error> {
+        Err(de::Error::custom(r#"a key with a dot needs quotes, as in "file.write" = "10/min""#))
+    }
+});
+
+shapes!(Fraction, "a number from 0 to 1, with six decimals at most", {
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Fraction, E> {
+        self.visit_f64(number as f64)
+    }
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Fraction, E> {
+        let score = (number * FULL_TRUST as f64).round() as Score;
+        match (0..=FULL_TRUST).contains(&score) && show_score(score) == number {
+            true => Ok(Fraction(score)),
+            false => Err(E::invalid_value(de::Unexpected::Float(number), &self)),
         }
     }
 });
@@ -260,4 +327,8 @@ macro_rules! schema {
 
 schema!(Size, { "type": "string", "pattern": "^[0-9.]+ *([KMGTkmgt][iI]?)?[Bb]$" });
 schema!(Timeout, { "type": "string", "pattern": "^(none|[0-9].*[a-z])$" });
+schema!(Span, { "type": "string", "pattern": "^[0-9].*[a-z]$" });
+schema!(Per, { "type": "string", "pattern": "[a-z]$" });
+schema!(RateValue, { "type": "string", "pattern": "^ *[0-9]+ */.*[a-z]$" });
+schema!(Fraction, { "type": "number", "minimum": 0, "maximum": 1 });
 schema!(Cpus, { "type": "number", "minimum": 0.01, "maximum": 4096 });

@@ -1,6 +1,7 @@
 //! Turns policy files into layers and rules, following `extends`.
 
 mod block;
+mod memory;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -10,11 +11,12 @@ use std::sync::Arc;
 
 use toml::Spanned;
 
+use crate::allowance::Allowance;
 use crate::condition::Condition;
 use crate::decision::Verdict;
 use crate::effect::Effect;
 use crate::error::PolicyError;
-use crate::file::{self, OneOrMany, PolicyFile, RuleEntry, Rules, Text};
+use crate::file::{self, Mode, OneOrMany, PolicyFile, RuleEntry, Rules, Text};
 use crate::layer::{Agent, Layer, Role, ToolList, Written};
 use crate::path::shorten;
 use crate::policy::{PolicyTest, TestSubject};
@@ -22,20 +24,20 @@ use crate::rule::{Group, Rule, Standing};
 use crate::scope::{Anchors, NamePattern};
 use crate::source::{Place, Source};
 use crate::text::suggest;
+use crate::watch::{Had, Past, Watch};
 
 /// The largest policy file, in bytes.
 const MAX_SIZE: u64 = 4 << 20;
 /// How deep `extends` may go.
 const MAX_DEPTH: usize = 16;
 
-const PRESETS: [(&str, &str); 4] = [
+const PRESETS: [(&str, &str); 5] = [
     ("preset:secrets", include_str!("../../presets/secrets.toml")),
     ("preset:coding", include_str!("../../presets/coding.toml")),
     ("preset:roles", include_str!("../../presets/roles.toml")),
+    ("preset:limits", include_str!("../../presets/limits.toml")),
     ("preset:strict-python", include_str!("../../presets/strict-python.toml")),
 ];
-/// Presets that need features that this version lacks.
-const RESERVED_PRESETS: [&str; 1] = ["preset:limits"];
 
 /// A file, or a preset by its full name.
 #[derive(Clone, PartialEq)]
@@ -48,6 +50,7 @@ pub(crate) struct Loader<'a> {
     anchors: Anchors<'a>,
     pub layers: Vec<Layer>,
     pub rules: Vec<Rule>,
+    pub watches: Vec<Watch>,
     pub tests: Vec<PolicyTest>,
     /// Every file that was read, as it was named.
     pub files: Vec<PathBuf>,
@@ -63,6 +66,7 @@ impl<'a> Loader<'a> {
             anchors,
             layers: Vec::new(),
             rules: Vec::new(),
+            watches: Vec::new(),
             tests: Vec::new(),
             files: Vec::new(),
             last_group: Group::GIT_WRITE.0,
@@ -76,6 +80,7 @@ impl<'a> Loader<'a> {
         self.done.clear();
         self.include(origin, None, &mut layer)?;
         layer.resolve_roles()?;
+        self.add_trust_rules(&mut layer);
         self.layers.push(layer);
         Ok(())
     }
@@ -142,14 +147,22 @@ impl<'a> Loader<'a> {
     fn merge(&mut self, file: PolicyFile, source: &Arc<Source>, layer: &mut Layer) -> Result<(), PolicyError> {
         layer.default = file.default.map(|value| written(value, source)).or(layer.default.take());
         layer.unconfined = file.unconfined.map(|value| written(value, source)).or(layer.unconfined.take());
+        if let Some(Written { value, place }) = file.mode.map(|mode| written(mode, source)) {
+            layer.observed = (value == Mode::Observe).then_some(place);
+        }
+        layer.allowance.overlay(&self.allowance(file.limits, file.rates, source)?);
+        file.trust.into_iter().for_each(|trust| self.merge_trust(trust, source, layer));
+        memory::merge_upkeep(file.approval, file.secrets, file.log, source, layer)?;
         layer.allow_tools.extend(tool_list(file.allow_tools, source));
         self.add_rules([&file.allow, &file.ask, &file.deny], Group::ALWAYS, source)?;
         for (name, role) in file.roles {
             let Written { value: name, place } = written(name, source);
             let group = self.new_group();
-            let fresh = Role { place, group, inherits: Vec::new(), allow_tools: Vec::new() };
+            let fresh =
+                Role { place, group, inherits: Vec::new(), allow_tools: Vec::new(), allowance: Allowance::default() };
             let merged = layer.roles.entry(name).or_insert(fresh);
             merged.inherits.extend(role.inherits.into_iter().map(|name| written(name, source)));
+            merged.allowance.overlay(&self.allowance(role.limits, role.rates, source)?);
             merged.allow_tools.extend(tool_list(role.allow_tools, source));
             self.add_rules([&role.allow, &role.ask, &role.deny], merged.group, source)?;
         }
@@ -188,18 +201,25 @@ impl<'a> Loader<'a> {
         self.rules.push(Rule { layer: Some(self.layers.len()), ..rule });
     }
 
-    fn rule(&self, entry: &Spanned<RuleEntry>, verdict: Verdict, source: &Arc<Source>) -> Result<Rule, PolicyError> {
+    fn rule(
+        &mut self,
+        entry: &Spanned<RuleEntry>,
+        verdict: Verdict,
+        source: &Arc<Source>,
+    ) -> Result<Rule, PolicyError> {
         let (text, span, table) = match entry.get_ref() {
             RuleEntry::Short(text) => (text, entry.span(), None),
             RuleEntry::Long(table) => (table.on.get_ref(), table.on.span(), Some(table)),
         };
         let place = source.at(span);
         let mut rule = Rule::parse(text, verdict, self.anchors).map_err(|cause| PolicyError::at(&place, cause))?;
-        rule.place = Some(place);
+        (rule.place, rule.entry) = (Some(place), Some(source.at(entry.span())));
         if let Some(table) = table {
             self.add_exceptions(&mut rule, &table.except, source)?;
             rule.when = table.when.as_ref().map(|when| parse_at(when, source, Condition::parse)).transpose()?;
             rule.reason.clone_from(&table.reason);
+            let trigger = table.after.as_ref().map(|after| self.watch(after, source)).transpose()?;
+            rule.after = trigger.and_then(|at| Some(self.watches.get(at)?.text().to_owned()));
         }
         Ok(rule)
     }
@@ -218,6 +238,14 @@ impl<'a> Loader<'a> {
             (None, Some(_)) => TestSubject::Call,
             (None, None) => return Err(PolicyError::at(&place, "a test needs an `effect`, or a `tool` to call")),
         };
+        let trigger = |text: &str| {
+            let mut known = self.rules.iter().filter_map(|rule| rule.after.as_deref());
+            known
+                .find(|known| *known == text.trim())
+                .map(|known| (known.to_owned(), Had::Surely))
+                .ok_or_else(|| format!("no rule has `after = \"{text}\"`"))
+        };
+        let had = test.after.iter().map(|after| parse_at(after, &place.source, trigger)).collect::<Result<_, _>>()?;
         let label = test.effect.map(Spanned::into_inner).or(test.tool.clone()).unwrap_or_default();
         Ok(PolicyTest {
             subject,
@@ -225,6 +253,7 @@ impl<'a> Loader<'a> {
             arguments: test.arguments.unwrap_or_default().into(),
             agent: test.agent.map(Spanned::into_inner),
             sandboxed: test.sandboxed,
+            past: Past { had, ..Past::default() },
             expect: test.expect,
             written: place.cite(label),
         })
@@ -234,7 +263,7 @@ impl<'a> Loader<'a> {
 fn preset(name: &str) -> Result<&'static str, String> {
     match PRESETS.iter().find(|(known, _)| *known == name) {
         Some((_, text)) => Ok(text),
-        None if RESERVED_PRESETS.contains(&name) => Err(format!("`{name}` isn't supported by this version of pinfold")),
+
         None => Err(format!("unknown preset `{name}`; {}", suggest(name, PRESETS.map(|(name, _)| name)))),
     }
 }

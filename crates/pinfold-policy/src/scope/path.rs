@@ -115,6 +115,11 @@ impl PathPattern {
         places.map(|place| Self([Self::literal(place).0.as_slice(), rest].concat())).collect()
     }
 
+    /// Every entry of a folder, and not the folder.
+    pub(crate) fn entries_of(folder: &Path) -> Self {
+        Self([Self::literal(folder).0, vec![Segment::Glob(NamePattern::new("*"))]].concat())
+    }
+
     /// The path up to the first wildcard, and the segments from there on.
     pub(crate) fn split(&self) -> (PathBuf, &[Segment]) {
         let mut fixed = PathBuf::from("/");

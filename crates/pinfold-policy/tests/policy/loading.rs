@@ -58,18 +58,7 @@ fn a_mistake_is_shown_with_its_line_and_its_cause() {
 
 #[test]
 fn a_key_whose_feature_is_not_built_is_refused() {
-    for text in [
-        "[limits]\nmax_calls = 1",
-        "[rates]",
-        "[trust]",
-        "[servers.a]",
-        "review_new_tools = true",
-        "[roles.a.limits]",
-        "deny = [{ on = 'network', after = 'file.read' }]",
-        "sandbox.executor = 'docker'",
-        "sandbox.image = 'a'",
-        "extends = ['preset:limits']",
-    ] {
+    for text in ["[servers.a]", "review_new_tools = true", "sandbox.executor = 'docker'", "sandbox.image = 'a'"] {
         assert_has!(Site::default().load(text).unwrap_err(), "isn't supported by this version");
     }
 }
@@ -126,9 +115,20 @@ fn the_published_schema_is_current_and_fits_the_format() {
     assert!(published == pinfold_policy::json_schema(), "run `pinfold schema > schema/pinfold.schema.json`");
     let schema = jsonschema::validator_for(&serde_json::from_str(published).unwrap()).unwrap();
     let fits = |text: &str| schema.is_valid(&toml::from_str(text).unwrap());
-    let manual = include_str!("../../../../docs/policy.md");
+    let manual = [
+        include_str!("../../../../docs/policy.md"),
+        include_str!("../../../../docs/budgets.md"),
+        include_str!("../../../../docs/approvals.md"),
+        include_str!("../../../../docs/leaks.md"),
+        include_str!("../../../../docs/log.md"),
+    ]
+    .concat();
     let examples = manual.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    for text in examples.chain([include_str!("../../presets/roles.toml"), include_str!("../../presets/secrets.toml")]) {
+    for text in examples.chain([
+        include_str!("../../presets/limits.toml"),
+        include_str!("../../presets/roles.toml"),
+        include_str!("../../presets/secrets.toml"),
+    ]) {
         load(&Site::default(), text);
         assert!(fits(text), "{text}");
     }
@@ -138,8 +138,34 @@ fn the_published_schema_is_current_and_fits_the_format() {
         "sandbox.timeout = 30",
         "sandbox.max_memory = '256'",
         "sandbox.grant = []",
-        "[limits]",
+        "[servers]",
+        "rates.exec = 5",
+        "trust.start = 2",
     ] {
         assert!(!fits(text), "{text}");
+    }
+}
+
+#[test]
+fn a_bad_limit_rate_trust_or_pattern_is_named() {
+    for (text, message) in [
+        ("limits.max_call = 1", "did you mean `max_calls`"),
+        ("limits.max_calls = -1", "-1"),
+        ("limits.max_time = 300", "a duration with its unit"),
+        ("limits.max_bytes_written = '10'", "a size with its unit"),
+        ("limits.per = 'sesion'", r#""session", or a duration"#),
+        ("rates.network = 60", r#"such as "60/min""#),
+        ("rates.network = '60/0s'", r#"such as "60/min""#),
+        ("rates.file.write = '1/s'", "needs quotes"),
+        ("rates.netwrok = '1/s'", "did you mean `network`"),
+        ("trust.start = 50", "from 0 to 1"),
+        ("trust.gain = 0.0000001", "six decimals"),
+        ("secrets.patterns = ['a(']", "unclosed group"),
+        ("secrets.patterns = ['a*']", "matches empty text"),
+        ("deny = [{ on = 'network', after = 'customers/a' }]", "`file:customers/a`"),
+        ("[[tests]]\neffect = 'exec'\nafter = ['exec']\nexpect = 'deny'", "no rule has"),
+        ("mode = 'observer'", "did you mean `observe`"),
+    ] {
+        assert_has!(Site::default().load(text).unwrap_err(), message);
     }
 }

@@ -10,7 +10,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs}
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use pinfold_policy::{Endpoint, Host, NetworkAccess, Target, Verdict};
+use pinfold_policy::{Effect, Endpoint, Host, NetworkAccess, Target, Verdict};
 
 pub(crate) use self::dns::{STAND_IN_MASK, STAND_IN_RANGE};
 pub(crate) use self::relay::Relays;
@@ -50,6 +50,7 @@ impl Egress {
 
     pub(crate) fn dial(&self, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
         self.admit(endpoint)?;
+        self.report.saw(Effect::network(Target::Endpoint(endpoint.clone())));
         let addresses = self.sift(endpoint, resolve(endpoint).map_err(DialError::Failed)?)?;
         let mut result = Err(io::ErrorKind::HostUnreachable.into());
         for (at, address) in addresses.iter().enumerate() {

@@ -75,11 +75,12 @@ impl Started<'_> {
             sandbox: Arc::clone(&sandbox),
             watch: Arc::clone(&watch),
             limit,
+            max_chars: self.policy.max_output_chars,
             tally: Mutex::default(),
         });
         let (busy, idle) = mpsc::channel();
         for (from, sink) in self.streams.outputs.drain(..) {
-            services.push(outputs.service(from, sink, busy.clone())?);
+            services.push(outputs.service(from, sink, self.job.filter.as_ref().map(|make| make()), busy.clone())?);
         }
         drop(busy);
 

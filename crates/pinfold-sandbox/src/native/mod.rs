@@ -74,7 +74,7 @@ impl Executor for Native {
         };
 
         let Setup { plan, streams, mut limits, vacancies, .. } = setup;
-        let (at, report) = (Instant::now(), Arc::new(Report::new(job.observer.clone())));
+        let (at, report) = (Instant::now(), Arc::new(Report::new(job)));
         let enforced = notes::enforced(policy, &plan, &limits, abi);
         let started =
             Started { job, policy, at, init, slots, streams, abi, shields: plan.shields, brokered: plan.brokered };

@@ -55,6 +55,8 @@ pub(super) struct Options {
     pub watch_names: bool,
     /// Whether it also sees files being opened for writing alone.
     pub watch_writes: bool,
+    /// Whether it sees all of that, and every other opening too.
+    pub watch_all: bool,
     /// Whether the set of CPUs must stay as it was set.
     pub fix_affinity: bool,
 }
@@ -81,10 +83,13 @@ impl Filter {
         if options.fix_affinity {
             calls.push((libc::SYS_sched_setaffinity, fail(0)));
         }
-        for call in NAME_CALLS.iter().filter(|_| options.watch_names) {
+        for call in NAME_CALLS.iter().filter(|_| options.watch_names || options.watch_all) {
             let watched = libc::O_CREAT | if options.watch_writes { libc::O_WRONLY } else { 0 };
             let creating = |flags| choose(flags, BPF_JSET, watched, answer(BROKER), answer(ALLOW));
-            calls.push((call.number, call.open_flags().map_or_else(|| answer(BROKER), creating)));
+            calls.push((
+                call.number,
+                call.open_flags().filter(|_| !options.watch_all).map_or_else(|| answer(BROKER), creating),
+            ));
         }
         calls.sort_by_key(|(call, _)| *call);
 

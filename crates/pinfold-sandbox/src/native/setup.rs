@@ -57,6 +57,7 @@ impl<'a> Setup<'a> {
             kernel_guards_sockets: self.abi.guards_sockets(),
             watch_names: plan.denies_new_names || plan.has_undeletable || !plan.brokered.is_empty(),
             watch_writes: !plan.brokered.write_only.is_empty(),
+            watch_all: self.job.witness.is_some(),
             fix_affinity: self.policy.max_cpus.is_some(),
         })
     }

@@ -9,6 +9,7 @@ mod inet;
 mod names;
 mod notice;
 mod unix;
+mod witness;
 
 use std::ffi::c_long;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

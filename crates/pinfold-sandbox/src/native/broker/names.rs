@@ -26,22 +26,22 @@ const MAX_CREATED: usize = 200_000;
 
 /// Which arguments spell a name: the folder's descriptor, if the call takes one, and the path.
 #[derive(Clone, Copy)]
-struct Name(Option<usize>, usize);
+pub(super) struct Name(Option<usize>, usize);
 
 impl Name {
-    fn read(self, notice: &Notice) -> Option<PathBuf> {
+    pub(super) fn read(self, notice: &Notice) -> Option<PathBuf> {
         let folder = self.0.map_or(libc::AT_FDCWD, |argument| notice.int(argument));
         notice.absolute(folder, &notice.path(self.1).ok()?).ok()
     }
 
     /// An argument after the path.
-    fn next(self, notice: &Notice, places: usize) -> i32 {
+    pub(super) fn next(self, notice: &Notice, places: usize) -> i32 {
         notice.int(self.1 + places)
     }
 }
 
 #[derive(Clone, Copy)]
-enum Creates {
+pub(super) enum Creates {
     Nothing,
     /// The flags follow the path, then the mode.
     ByOpening(Name),
@@ -52,8 +52,8 @@ enum Creates {
 
 pub(crate) struct NameCall {
     pub number: c_long,
-    removes: Option<Name>,
-    creates: Creates,
+    pub(super) removes: Option<Name>,
+    pub(super) creates: Creates,
 }
 
 impl NameCall {
@@ -114,6 +114,9 @@ impl Names {
 impl Broker {
     pub(super) fn name_call(&self, notice: &Notice) -> Result<Reply> {
         let call = NAME_CALLS.iter().find(|call| call.number == notice.number()).ok_or(Errno::NOSYS)?;
+        if self.sandbox.report.witness.is_some() {
+            self.witness(notice, call);
+        }
         let (files, mut names) = (&self.sandbox.policy.allow_filesystem, lock(&self.names));
         if let Some(reply) = self.under_a_mask(notice, call.creates, &names.brokered.write_only) {
             return reply;
@@ -174,7 +177,7 @@ impl Broker {
     }
 
     /// The real path of a name that isn't in a private folder, and whether something has that name.
-    fn locate(&self, notice: &Notice, name: Name) -> Option<(PathBuf, bool)> {
+    pub(super) fn locate(&self, notice: &Notice, name: Name) -> Option<(PathBuf, bool)> {
         let path = name.read(notice)?;
         let (name, (folder, real)) = (path.file_name()?, follow(&self.sandbox, path.parent()?).ok()?);
         if is_private(&self.sandbox, &folder).ok()? || real.starts_with("/dev/shm/home") {

@@ -120,7 +120,11 @@ impl Broker {
             return by_kernel.ok_or(Errno::CONNREFUSED);
         }
         let is_routine = ROUTINE.iter().any(|routine| path.starts_with(routine));
-        let decision = self.sandbox.policy.allow_network.decide(Target::Socket(ResolvedPath::real(real)));
+        let target = Target::Socket(ResolvedPath::real(real));
+        let decision = self.sandbox.policy.allow_network.decide(target.clone());
+        if !is_routine {
+            self.sandbox.report.saw(pinfold_policy::Effect::network(target));
+        }
         match by_kernel {
             _ if decision.verdict == Verdict::Allow => connect(&file),
             // A datagram socket never listens, so only the kernel knows whose it is.

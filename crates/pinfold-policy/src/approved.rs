@@ -1,0 +1,76 @@
+//! What a person is asked about, and the policy once they have said yes.
+
+use std::path::Path;
+
+use crate::capability::{Capabilities, Capability};
+use crate::decision::Verdict;
+use crate::effect::{Conduct, Effect, Target};
+use crate::judge::{Ground, Judge};
+use crate::policy::Policy;
+use crate::rule::{Rule, Standing};
+use crate::scope::{Anchors, PathPattern, Scope};
+
+/// What makes a call an `ask`.
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    /// The effects.
+    pub effects: Vec<Effect>,
+    /// Whether those say all that matters, so that a yes to them can stand for other calls too.
+    pub is_whole: bool,
+}
+
+impl Judge<'_> {
+    /// The parts of a call that need approval.
+    pub fn question(&self, conduct: &Conduct) -> Question {
+        let is_opaque = conduct.opaque.is_some() && self.opaque().verdict == Verdict::Ask;
+        let mut question = Question { effects: Vec::new(), is_whole: !is_opaque };
+        let tool = self.caller.tool.map(Effect::tool);
+        for effect in tool.iter().chain(conduct.effects.iter().map(|(effect, _)| effect)) {
+            let finding = self.find_as_part(effect, conduct);
+            if finding.verdict == Verdict::Ask {
+                let is_plain = match finding.ground {
+                    Ground::Rule(rule) => rule.when.is_none() && rule.after.is_none(),
+                    ground => matches!(ground, Ground::Default(_)),
+                };
+                question.is_whole &=
+                    is_plain && effect.capability != Capability::Tool && effect.target != Target::Unseen;
+                question.effects.push(effect.clone());
+            }
+        }
+        question
+    }
+}
+
+impl Policy {
+    /// The same policy, with `effects` allowed wherever it would ask about them. No deny is lifted.
+    ///
+    /// A folder that exists is opened only to listing, unless `conduct` works through it.
+    pub fn with_approved(&self, effects: &[Effect], conduct: &Conduct) -> Self {
+        let anchors = Anchors { workspace: &self.workspace, folders: &[], machine: &self.machine };
+        let rule = |effect: &Effect| {
+            let allow =
+                |scope| Rule::new(Verdict::Allow, Capabilities::of(effect.capability), scope, Standing::Approved);
+            let only = |path: &Path| Scope::Paths(vec![PathPattern::literal(path)]);
+            let rule = match &effect.target {
+                Target::File(path) => {
+                    let path = path.as_path();
+                    let is_tree = conduct.trees.iter().any(|(used, root)| *used == effect.capability && root == path);
+                    let is_listed = effect.capability == Capability::FileRead && path.is_dir() && !is_tree;
+                    let except = is_listed.then(|| Scope::Paths(vec![PathPattern::entries_of(path)]));
+                    Rule { except: except.into_iter().collect(), ..allow(only(path)) }
+                }
+                Target::Socket(path) => allow(only(path.as_path())),
+                Target::Endpoint(endpoint) => allow(
+                    Scope::parse(&endpoint.to_string(), Capabilities::of(Capability::Network), Verdict::Allow, anchors)
+                        .ok()?,
+                ),
+                Target::Name(name) if name == "local" => {
+                    allow(Scope::parse(name, Capabilities::of(effect.capability), Verdict::Allow, anchors).ok()?)
+                }
+                _ => return None,
+            };
+            Some(Rule { text: "a person's approval".to_owned(), ..rule })
+        };
+        self.with_rules(self.rules.iter().cloned().chain(effects.iter().filter_map(rule)).collect())
+    }
+}

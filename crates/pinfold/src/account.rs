@@ -1,0 +1,174 @@
+//! `authorize` and `record`, for a tool that the caller runs itself, and the accounting that `run` shares with them.
+
+use pinfold_policy::{Caller, Decision, Resource, Verdict};
+use pinfold_store::Meter;
+use serde_json::{Value, json};
+
+use crate::admit::{Admission, Ticket};
+use crate::call::Call;
+use crate::error::Error;
+use crate::guard::Guard;
+use crate::memory::{Books, Stored};
+
+/// The answer to a call that is about to run. If it is allowed, it has been charged, and goes to [`Guard::record`].
+#[derive(Debug)]
+#[must_use]
+pub struct Authorization {
+    /// The tool may run only if the verdict is `allow`.
+    pub decision: Decision,
+    ticket: Option<Ticket>,
+}
+
+/// How a call went.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Report {
+    is_error: bool,
+    output: String,
+    used: Vec<(Resource, u64)>,
+}
+
+/// What a call's end means for its agent's trust.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Ending {
+    Success,
+    /// The tool's own error.
+    Error,
+    /// The sandbox refused it something.
+    Violation,
+    /// It never started.
+    Void,
+}
+
+impl Authorization {
+    /// Whether the tool may run.
+    pub fn is_allowed(&self) -> bool {
+        self.decision.verdict == Verdict::Allow
+    }
+}
+
+impl Report {
+    /// The tool worked, and gave this output.
+    pub fn success(output: impl Into<String>) -> Self {
+        Self { output: output.into(), ..Self::default() }
+    }
+
+    /// The tool failed, with this message.
+    pub fn error(output: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::success(output) }
+    }
+
+    /// The tokens that the call has cost.
+    pub fn tokens(self, count: u64) -> Self {
+        self.using(Resource::Tokens, count)
+    }
+
+    /// How many files it has created. What its arguments showed is charged already, and isn't charged twice.
+    pub fn files_created(self, count: u64) -> Self {
+        self.using(Resource::FilesCreated, count)
+    }
+
+    /// How many bytes it has written, likewise.
+    pub fn bytes_written(self, count: u64) -> Self {
+        self.using(Resource::BytesWritten, count)
+    }
+
+    fn using(mut self, resource: Resource, amount: u64) -> Self {
+        self.used.retain(|(other, _)| *other != resource);
+        self.used.push((resource, amount));
+        self
+    }
+}
+
+impl Guard {
+    /// Decides on a call that the caller is about to run with no sandbox, charges it and logs it.
+    ///
+    /// For an `ask` it waits while someone is there to answer. One that gets no answer stays an `ask`, and must not run.
+    pub fn authorize(&self, call: &Call) -> Authorization {
+        let admission = match self.ensure_adopted() {
+            Ok(()) => self.with_case(call, |case| self.admit(case)),
+            Err(error) => Admission::Refused(Decision::refusal(&error.to_string()).into()),
+        };
+        match admission {
+            Admission::Allowed(review, ticket) => Authorization { decision: review.decision, ticket: Some(ticket) },
+            Admission::Refused(decision) => Authorization { decision: *decision, ticket: None },
+        }
+    }
+
+    /// Charges and logs what came of an allowed call. Gives its output as the model may see it: without secrets, and
+    /// within the limits.
+    pub fn record(&self, authorization: Authorization, report: Report) -> Result<String, Error> {
+        let ticket = authorization
+            .ticket
+            .ok_or_else(|| Error::Input("this call wasn't allowed, so it has no outcome to record".to_owned()))?;
+        let caps = self.in_force().judge(Caller { tool: Some(&ticket.tool), ..Caller::agent(&ticket.agent) }).caps();
+        let mut output = self.secrets.redact(&report.output);
+        let size = |limit: u64| usize::try_from(limit).unwrap_or(usize::MAX);
+        let by_chars = caps.max_output_chars.and_then(|most| Some(output.char_indices().nth(size(most))?.0));
+        let by_bytes =
+            caps.max_output.map(size).filter(|most| *most < output.len()).map(|most| output.floor_char_boundary(most));
+        let cut = by_chars.into_iter().chain(by_bytes).min();
+        if let Some(end) = cut {
+            output.replace_range(end.., "\n[pinfold: the rest of the output was dropped]");
+        }
+        let (ending, status) = if report.is_error { (Ending::Error, "error") } else { (Ending::Success, "success") };
+        let time = (Resource::TimeMs, self.memory.now().saturating_sub(ticket.started).max(0).unsigned_abs());
+        let used: Vec<_> = report.used.iter().copied().chain([time]).collect();
+        self.settle(&ticket, &used, ending, json!({ "status": status, "truncated": cut.map(|_| true) }))?;
+        Ok(output)
+    }
+
+    /// Charges tokens that belong to no one call, such as a model's reply, to this guard's agent.
+    pub fn charge_tokens(&self, count: u64) -> Result<(), Error> {
+        let mut books = self.memory.books(&self.agent, &self.session);
+        self.charge_used(&self.agent, &[(Resource::Tokens, count)], &mut books)?;
+        books.close()?;
+        Ok(self.log("usage", json!({ "agent": self.agent, "session": self.session, "usage": { "tokens": count } }))?)
+    }
+
+    fn charge_used(&self, agent: &str, used: &[(Resource, u64)], books: &mut Books<'_>) -> Stored<()> {
+        let terms = self.policy.terms(agent);
+        let amount =
+            |resource| used.iter().find(|(its, amount)| *its == resource && *amount > 0).map(|(_, amount)| *amount);
+        let charges: Vec<_> =
+            terms.budgets.iter().filter_map(|budget| Some((Meter::Budget(budget), amount(budget.resource)?))).collect();
+        if charges.is_empty() { Ok(()) } else { books.ledger()?.charge(charges) }
+    }
+
+    /// Charges what a call has used beyond what it has paid, and logs its outcome. Each is tried if the other fails.
+    pub(crate) fn settle(
+        &self,
+        ticket: &Ticket,
+        used: &[(Resource, u64)],
+        ending: Ending,
+        mut record: Value,
+    ) -> Stored<()> {
+        let charged = self.charge_outcome(ticket, used, ending);
+        let usage: serde_json::Map<_, _> =
+            used.iter().map(|(resource, amount)| (resource.name().to_owned(), (*amount).into())).collect();
+        let call = json!({ "id": ticket.id, "agent": ticket.agent, "session": self.session, "tool": ticket.tool, "usage": usage, "locks": charged.as_ref().ok().filter(|locks| **locks) });
+        record
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.extend(call.as_object().cloned().unwrap_or_default()));
+        self.log("outcome", record).and(charged.map(drop))
+    }
+
+    /// Says whether the call has locked its tool.
+    fn charge_outcome(&self, ticket: &Ticket, used: &[(Resource, u64)], ending: Ending) -> Stored<bool> {
+        let (mut books, mut locks) = (self.memory.books(&ticket.agent, &self.session), false);
+        let paid = |resource| ticket.paid.iter().find(|(its, _)| *its == resource).map_or(0, |(_, amount)| *amount);
+        let owed: Vec<_> =
+            used.iter().map(|(resource, amount)| (*resource, amount.saturating_sub(paid(*resource)))).collect();
+        self.charge_used(&ticket.agent, &owed, &mut books)?;
+        for trust in &self.policy.terms(&ticket.agent).trusts {
+            match ending {
+                Ending::Success => books.ledger()?.succeed(trust)?,
+                Ending::Error if !trust.count_errors => {}
+                Ending::Error | Ending::Violation => locks |= books.ledger()?.fail(trust, &ticket.tool)?,
+                Ending::Void => {}
+            }
+        }
+        books.close().map(|()| locks)
+    }
+}

@@ -1,0 +1,136 @@
+//! What goes into the audit log, and reading it back.
+
+use pinfold_analyze::REDACTED;
+use pinfold_policy::Decision;
+use pinfold_store::{Log, Reader, Rotation, Verification};
+use serde_json::{Map, Value, json};
+
+use crate::error::Error;
+use crate::guard::Guard;
+use crate::memory::Stored;
+use crate::review::Case;
+
+/// How much of one text is kept, and of one field of a record, in bytes.
+const MAX_TEXT: usize = 4 << 10;
+const MAX_FIELD: usize = 64 << 10;
+/// Parts of the names of arguments whose values are secrets, whatever they look like.
+const SECRET_NAMES: [&str; 8] =
+    ["password", "passwd", "passphrase", "secret", "token", "apikey", "privatekey", "authorization"];
+
+/// Reads the audit log from its start. At its end it gives `None`, and later on what has been added since.
+#[derive(Debug)]
+pub struct Records(Reader);
+
+impl Iterator for Records {
+    /// A record, or the error for a line that is none.
+    type Item = Result<Value, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.next_record().map_err(Into::into).transpose()
+    }
+}
+
+impl Guard {
+    /// This workspace's audit log.
+    pub fn records(&self) -> Result<Records, Error> {
+        Ok(Records(self.memory.log()?.reader()))
+    }
+
+    /// Checks that no record of it has been edited, removed or reordered.
+    pub fn verify_log(&self) -> Result<Verification, Error> {
+        Ok(self.memory.log()?.verify()?)
+    }
+
+    pub(crate) fn log(&self, kind: &str, record: Value) -> Stored<()> {
+        let rotation =
+            Rotation { max_size: self.upkeep.log_size, keep: self.upkeep.log_files, sync: self.upkeep.syncs_log };
+        self.log_to(self.memory.log()?, rotation, kind, record)
+    }
+
+    pub(crate) fn log_to(&self, log: &Log, rotation: Rotation, kind: &str, record: Value) -> Stored<()> {
+        let is_said = |(name, value): &(&String, &Value)| {
+            *name == "effects" || value.as_array().is_none_or(|list| !list.is_empty())
+        };
+        // A user's pattern mustn't take pinfold's own words or numbers for a secret.
+        let is_own = |name: &str| ["id", "approval", "verdict", "status", "usage", "rule"].contains(&name);
+        let fields = record.as_object().into_iter().flatten().filter(is_said);
+        let fields: Map<_, _> = fields
+            .map(|(name, value)| (name.clone(), if is_own(name) { value.clone() } else { self.for_the_record(value) }))
+            .collect();
+        log.append(kind, &fields, self.memory.now(), rotation)
+    }
+
+    /// `more` is what else the analysis has found.
+    pub(crate) fn log_decision(&self, id: &str, case: Case<'_>, decision: &Decision, more: Value) -> Stored<()> {
+        let caller = case.caller;
+        let call = json!({
+            "id": id, "agent": caller.agent, "session": self.session, "tool": caller.tool, "arguments": caller.arguments,
+            "folder": case.folder.to_string_lossy(), "sandboxed": caller.sandboxed,
+        });
+        let fields = [call, json!(decision), more]
+            .into_iter()
+            .flat_map(|part| if let Value::Object(fields) = part { fields } else { Map::new() });
+        self.log("decision", fields.collect::<Map<_, _>>().into())
+    }
+
+    /// `value` without its secrets, and cut short where it is long.
+    pub(crate) fn for_the_record(&self, value: &Value) -> Value {
+        self.abridge(value, &mut { MAX_FIELD })
+    }
+
+    fn abridge(&self, value: &Value, room: &mut usize) -> Value {
+        *room = room.saturating_sub(8);
+        let more = |count: usize| Value::from(format!("… and {count} more"));
+        match value {
+            Value::String(text) => self.abridge_text(text, room).into(),
+            Value::Number(number) if self.log_secrets.find(&number.to_string()).is_some() => REDACTED.into(),
+            Value::Array(items) => {
+                let mut kept: Vec<Value> =
+                    items.iter().map_while(|item| (*room > 0).then(|| self.abridge(item, room))).collect();
+                kept.extend((kept.len() < items.len()).then(|| more(items.len() - kept.len())));
+                kept.into()
+            }
+            Value::Object(fields) => {
+                let mut field = |(name, value): (&String, &Value)| {
+                    let plain = name.to_lowercase().replace(['_', '-'], "");
+                    let is_secret = value.is_string() && SECRET_NAMES.iter().any(|part| plain.ends_with(part));
+                    (*room > 0).then(|| {
+                        (
+                            self.abridge_text(name, room),
+                            if is_secret { REDACTED.into() } else { self.abridge(value, room) },
+                        )
+                    })
+                };
+                let mut kept: Map<_, _> = fields.iter().map_while(&mut field).collect();
+                kept.extend((kept.len() < fields.len()).then(|| ("…".to_owned(), more(fields.len() - kept.len()))));
+                kept.into()
+            }
+            _ => value.clone(),
+        }
+    }
+
+    fn abridge_text(&self, text: &str, room: &mut usize) -> String {
+        // Redacted first, so that the cut leaves no part of a secret.
+        let mut clean = self.log_secrets.redact(text.get(..text.floor_char_boundary(MAX_FIELD)).unwrap_or_default());
+        if clean.len() > MAX_TEXT || text.len() > MAX_FIELD {
+            clean.truncate(clean.floor_char_boundary(MAX_TEXT));
+            clean += &format!("… ({} bytes)", text.len());
+        }
+        *room = room.saturating_sub(clean.len() + 8);
+        clean
+    }
+
+    /// A reason quotes the call, and goes back to the model.
+    pub(crate) fn redact_decision(&self, mut decision: Decision) -> Decision {
+        for text in decision.effects.iter_mut().chain([&mut decision.reason]) {
+            *text = self.secrets.redact(text);
+        }
+        decision
+    }
+
+    /// Who is at the keyboard, as far as the environment says.
+    pub(crate) fn operator(&self) -> Option<String> {
+        let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| self.policy.machine().variable(name))?;
+        Some(name.to_string_lossy().into_owned())
+    }
+}

@@ -1,0 +1,136 @@
+//! A guard's clock, store and log.
+
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use pinfold_policy::{Had, Past, Policy, Terms};
+use pinfold_store::{Ledger, Log, Owner, Sqlite, Store, StoreError, Time};
+
+pub(crate) type Stored<T> = Result<T, StoreError>;
+pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
+
+const TRIGGER: &str = "after ";
+
+#[derive(Clone)]
+pub(crate) struct Memory {
+    /// The workspace, as the store and the log know it.
+    pub workspace: String,
+    /// Neither is touched before it is needed. `None` if there is no state folder.
+    kept: Option<(Arc<dyn Store>, Log)>,
+    clock: Clock,
+}
+
+/// One agent's ledger, which is opened only if something asks for it.
+pub(crate) struct Books<'a> {
+    store: Stored<&'a dyn Store>,
+    owner: Owner<'a>,
+    session: &'a str,
+    memory: &'a Memory,
+    open: Option<Ledger<'a>>,
+}
+
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").field("workspace", &self.workspace).finish_non_exhaustive()
+    }
+}
+
+impl Memory {
+    pub(crate) fn new(policy: &Policy, clock: Option<Clock>) -> Self {
+        let workspace = policy.workspace().to_string_lossy().into_owned();
+        let kept = policy
+            .machine()
+            .state
+            .as_ref()
+            .map(|state| (Arc::new(Sqlite::new(state)) as _, Log::new(state, &workspace)));
+        Self { workspace, kept, clock: clock.unwrap_or_else(|| Arc::new(SystemTime::now)) }
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        pinfold_store::later(0, (self.clock)().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default())
+    }
+
+    pub(crate) fn store(&self) -> Stored<&dyn Store> {
+        self.kept.as_ref().map(|(store, _)| &**store).ok_or_else(StoreError::no_folder)
+    }
+
+    pub(crate) fn log(&self) -> Stored<&Log> {
+        self.kept.as_ref().map(|(_, log)| log).ok_or_else(StoreError::no_folder)
+    }
+
+    /// Whether nothing has been stored yet.
+    pub(crate) fn is_new(&self) -> bool {
+        self.store().map_or(true, Store::is_new)
+    }
+
+    pub(crate) fn books<'a>(&'a self, agent: &'a str, session: &'a str) -> Books<'a> {
+        Books {
+            store: self.store(),
+            owner: Owner { workspace: &self.workspace, agent },
+            session,
+            memory: self,
+            open: None,
+        }
+    }
+
+    /// Lends books that leave nothing behind, not even an empty store. `look` must not ask for them unless `is_needed`.
+    pub(crate) fn peek<T>(
+        &self,
+        agent: &str,
+        session: &str,
+        is_needed: bool,
+        look: impl FnOnce(&mut Books<'_>) -> Stored<T>,
+    ) -> Stored<T> {
+        let blank = (is_needed && self.is_new()).then(Sqlite::blank).transpose()?;
+        let mut books = self.books(agent, session);
+        if let Some(blank) = &blank {
+            books.store = Ok(blank);
+        }
+        look(&mut books)
+    }
+}
+
+impl<'a> Books<'a> {
+    pub(crate) fn ledger(&mut self) -> Stored<&mut Ledger<'a>> {
+        let ledger = match self.open.take() {
+            Some(ledger) => ledger,
+            None => {
+                Ledger { store: self.store.clone()?.begin(self.owner)?, session: self.session, now: self.memory.now() }
+            }
+        };
+        Ok(self.open.insert(ledger))
+    }
+
+    /// Keeps what has been changed, and lets others have their turn.
+    pub(crate) fn close(&mut self) -> Stored<()> {
+        self.open.take().map_or(Ok(()), |ledger| ledger.store.commit())
+    }
+
+    pub(crate) fn past(&mut self, policy: &Policy, terms: &Terms) -> Stored<Past> {
+        let mut past = Past::default();
+        for trigger in policy.triggers() {
+            let had = self.ledger()?.store.number(&format!("{TRIGGER}{trigger}"))?;
+            past.had.extend(had.map(|had| (trigger.to_owned(), if had > 1 { Had::Surely } else { Had::Perhaps })));
+        }
+        for trust in &terms.trusts {
+            past.scores.push((trust.layer, self.ledger()?.score(trust)?));
+        }
+        Ok(past)
+    }
+
+    pub(crate) fn note_triggers(&mut self, triggers: &[(String, Had)]) -> Stored<()> {
+        for (trigger, had) in triggers {
+            let (store, name) = (&mut self.ledger()?.store, format!("{TRIGGER}{trigger}"));
+            let known = store.number(&name)?.unwrap_or(0);
+            store.set(&name, known.max(if *had == Had::Surely { 2 } else { 1 }))?;
+        }
+        Ok(())
+    }
+}
+
+/// Sixteen hexadecimal digits that no other call is likely to get.
+pub(crate) fn new_id() -> String {
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}

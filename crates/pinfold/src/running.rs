@@ -1,0 +1,188 @@
+//! Decides on a command, runs it confined, and accounts for it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinfold_analyze::Context;
+use pinfold_policy::{Access, Caller, Capability, Command, Resource, SafetyPolicy};
+use pinfold_sandbox::{Control, Filter, Input, Job, Outcome, Status, Violation, executor};
+use serde_json::json;
+
+use crate::account::Ending;
+use crate::admit::{Admission, Ticket};
+use crate::code::Code;
+use crate::error::Error;
+use crate::footprint::Snapshot;
+use crate::guard::Guard;
+use crate::review::{Case, Review};
+use crate::run::Run;
+use crate::witness::Witness;
+
+impl Guard {
+    /// Judges the command or the code and, if it is allowed, runs it in a sandbox that holds it to the same rules. It is
+    /// charged and logged, and its output is redacted.
+    ///
+    /// A denial is an outcome, with [`Status::Denied`]. The sandbox dies with the calling thread.
+    pub fn run(&self, run: Run) -> Result<Outcome, Error> {
+        self.ensure_adopted()?;
+        let has_nul = run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0));
+        if has_nul || run.code.as_ref().is_some_and(|code| code.text.contains('\0')) {
+            return Err(Error::Input("a command or code can't hold a NUL byte".to_owned()));
+        }
+        let given: Vec<String> = run.job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let words = run.code.as_ref().map_or_else(|| given.clone(), |code| vec![code.interpreter().to_owned()]);
+        let program = Command::new(words.clone(), &self.folder, self.policy.machine());
+        let program = program.ok_or_else(|| Error::Input("name a program to run".to_owned()))?;
+        let arguments = match &run.code {
+            Some(code) => {
+                json!({ "code": code.text, "language": code.language.to_string(), "argv": ([words, given.clone()].concat()) })
+            }
+            None => json!({ "command": program.line(), "argv": words }),
+        };
+        let caller = Caller {
+            tool: Some(&run.tool),
+            arguments: &arguments,
+            program: Some(&program),
+            sandboxed: true,
+            ..Caller::agent(&self.agent)
+        };
+        let read = |context: Context<'_>| match &run.code {
+            Some(code) => context.code(&code.text, code.language.into(), &given, code.file.as_deref()),
+            None => context.command(&given),
+        };
+        let case = Case { caller, folder: &self.folder, read: &read };
+        let (mut outcome, decision) = match self.admit(case) {
+            Admission::Allowed(review, ticket) => (self.carry_out(&run, case, &review, &ticket)?, review.decision),
+            Admission::Refused(decision) => (Outcome::imposed(Status::Denied, &decision.reason), *decision),
+        };
+        let slip = self.policy.likely_tool(&run.tool).filter(|_| run.tool != "run");
+        outcome
+            .hints
+            .extend(slip.map(|known| format!("the policy has settings for `{known}`, and none for `{}`", run.tool)));
+        outcome.decision = Some(decision);
+        Ok(outcome)
+    }
+
+    fn carry_out(&self, run: &Run, case: Case<'_>, review: &Review, ticket: &Ticket) -> Result<Outcome, Error> {
+        let (mut safety, time_left) = (review.safety(case), ticket.time_left.map(Duration::from_millis));
+        let is_short_of_time = time_left.is_some_and(|left| safety.timeout.is_none_or(|timeout| left < timeout));
+        safety.timeout = if is_short_of_time { time_left } else { safety.timeout };
+        safety.allow_network.is_watched = self.enforced.is_some();
+        let mut job = self.job(run);
+        let strict = || SafetyPolicy::new(&self.policy, Caller { past: &review.past, ..case.caller });
+        let witness = self.enforced.as_ref().map(|_| Witness::new(strict(), job.observer.clone()));
+        job.witness = witness.clone().map(|witness| Arc::new(move |effect| witness.see(effect)) as _);
+        let is_measured =
+            ticket.paid.iter().any(|(resource, _)| matches!(resource, Resource::FilesCreated | Resource::BytesWritten));
+        let before = is_measured.then(|| Snapshot::take(&safety));
+
+        let mut outcome = match self.execute(run, job, &safety) {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                self.settle(ticket, &[], Ending::Void, json!({ "status": "error", "reason": error.to_string() })).ok();
+                return Err(error);
+            }
+        };
+        if outcome.status == Status::Timeout && is_short_of_time {
+            outcome.reason =
+                Some("it used up what the budget `max_time` had left, so its output is cut short".to_owned());
+        }
+        outcome.hints.extend(self.closed_repository(&safety.allow_filesystem).filter(|_| outcome.exit_code != 0));
+        let found = witness.map(|witness| witness.take());
+        outcome.observed = found.iter().flat_map(|found| found.refused.clone()).collect();
+        for violation in outcome.violations.iter_mut().chain(&mut outcome.observed) {
+            *violation = redacted(violation, &self.secrets);
+        }
+
+        let mut used = vec![(Resource::TimeMs, outcome.usage.wall_ms)];
+        if let Some((files, bytes)) = before.map(|before| Snapshot::take(&safety).since(&before)) {
+            used.extend([(Resource::FilesCreated, files), (Resource::BytesWritten, bytes)]);
+        }
+        let record = json!({
+            "status": outcome.status, "exit_code": outcome.exit_code, "reason": outcome.reason,
+            "truncated": outcome.truncated.then_some(true), "violations": outcome.violations, "observed": outcome.observed,
+            "witnessed": found.as_ref().map(|_| true), "opaque": found.as_ref().and(review.conduct.opaque.as_ref()),
+            "seen": found.map(|found| found.seen),
+        });
+        let unsettled = self.settle(ticket, &used, ending(&outcome), record).err();
+        outcome
+            .hints
+            .extend(unsettled.map(|error| format!("it has run, but its outcome couldn't be recorded: {error}")));
+        Ok(outcome)
+    }
+
+    /// The run's job, with secrets kept out of all that it says.
+    fn job(&self, run: &Run) -> Job {
+        let mut job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job.clone() };
+        if !self.secrets.is_empty() {
+            let secrets = self.secrets.clone();
+            job.filter = Some(Arc::new(move || -> Filter {
+                let mut redactor = secrets.redactor();
+                Box::new(move |chunk, is_last| redactor.pass(chunk, is_last))
+            }));
+            let secrets = self.secrets.clone();
+            job.observer = job.observer.map(|inner| {
+                Arc::new(move |violation: &Violation| inner.violation(&redacted(violation, &secrets))) as _
+            });
+        }
+        job
+    }
+
+    fn execute(&self, run: &Run, mut job: Job, safety: &SafetyPolicy) -> Result<Outcome, Error> {
+        if let Some(code) = &run.code {
+            self.put_code(code, &mut job, safety)?;
+        }
+        if run.forwards_signals {
+            job.control = Some(Control::of_this_process().map_err(|error| Error::Sandbox(error.to_string()))?);
+        }
+        let ran = executor(run.executor.unwrap_or(safety.executor)).and_then(|executor| executor.run(&job, safety));
+        ran.map_err(|error| Error::Sandbox(error.to_string()))
+    }
+
+    /// Makes the job's words the arguments of `code`.
+    fn put_code(&self, code: &Code, job: &mut Job, safety: &SafetyPolicy) -> Result<(), Error> {
+        let is_readable = |file: &Path| {
+            file.starts_with(self.workspace()) && safety.allow_filesystem.at(file).access.contains(Access::READ)
+        };
+        let (words, is_fed) = code.command(is_readable);
+        job.command.splice(..0, words);
+        if is_fed && matches!(job.input, Input::Bytes(_)) {
+            return Err(Error::Input(
+                "code of more than 128 KiB can have input only from a file in the workspace".to_owned(),
+            ));
+        } else if is_fed {
+            job.input = Input::Bytes(code.text.clone().into_bytes());
+        }
+        Ok(())
+    }
+
+    fn session_home(&self) -> Option<PathBuf> {
+        let parts = [self.workspace().as_os_str().as_encoded_bytes(), self.agent.as_bytes(), self.session.as_bytes()];
+        Some(self.policy.machine().state.as_ref()?.join("homes").join(pinfold_store::digest(parts)))
+    }
+}
+
+fn redacted(violation: &Violation, secrets: &pinfold_analyze::Secrets) -> Violation {
+    let mut clean = violation.clone();
+    (clean.effect, clean.reason) = (secrets.redact(&violation.effect), secrets.redact(&violation.reason));
+    clean
+}
+
+/// Running into a limit, or into a deny that is only there for low trust, is no violation.
+fn ending(outcome: &Outcome) -> Ending {
+    let is_wrong = |violation: &Violation| {
+        let is_on_a_rule = violation
+            .effect
+            .split(':')
+            .next()
+            .is_some_and(|name| name.parse::<Capability>().is_ok() || name == "allow_subprocess");
+        is_on_a_rule && violation.rule.as_ref().is_none_or(|rule| rule.text != "[trust]")
+    };
+    match outcome.exit_code {
+        _ if outcome.violations.iter().any(is_wrong) => Ending::Violation,
+        0 => Ending::Success,
+        _ if outcome.violations.iter().any(|violation| violation.rule.is_some()) => Ending::Void,
+        _ => Ending::Error,
+    }
+}
