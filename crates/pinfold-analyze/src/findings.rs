@@ -48,6 +48,8 @@ pub(crate) struct Findings<'a> {
     /// Commands such as `cd` and `env`, which need no allow beside one that does the work.
     incidental: Vec<Effect>,
     last_incidental: Option<Effect>,
+    /// Whether an earlier part of the call could have started a server.
+    may_listen: bool,
     conduct: Conduct,
     mode: Mode,
     depth: usize,
@@ -71,6 +73,7 @@ impl<'a> Findings<'a> {
             effects: IndexMap::new(),
             incidental: Vec::new(),
             last_incidental: None,
+            may_listen: false,
             conduct: Conduct::default(),
             mode: Mode::default(),
             depth: 0,
@@ -129,32 +132,42 @@ impl<'a> Findings<'a> {
             self.add_if(Objection::Blanket, effect);
         } else if !self.is_delegated(effect.capability) || self.is_certain_in_sandbox(&effect) {
             self.record(effect);
+        } else if effect == Effect::unseen(Capability::Network) {
+            self.may_listen = true;
         }
     }
 
     /// A sandbox has its own temporary folder, home and loopback, and a branch that isn't taken does no harm.
     fn is_certain_in_sandbox(&self, effect: &Effect) -> bool {
+        // A person can then open it to the sandbox.
+        let is_asked = || self.judge.verdict(effect) == Verdict::Ask;
         let is_shared = match &effect.target {
             Target::File(path) => {
-                let path = path.as_path();
-                let is_own = pinfold_policy::is_own_to_a_sandbox(path)
-                    || self.machine().home.as_ref().is_some_and(|home| {
-                        path.starts_with(home) && (effect.capability != Capability::FileRead || path == home)
-                    });
-                // A person can then open it to the sandbox.
-                let is_asked = || {
-                    !is_own
-                        && (effect.capability == Capability::FileWrite || path.exists())
-                        && self.judge.verdict(effect) == Verdict::Ask
-                };
-                path.starts_with(self.policy.workspace())
+                path.as_path().starts_with(self.policy.workspace())
                     || self.judge.objection_to(effect) >= Some(Objection::Named)
-                    || is_asked()
+                    || self.means_the_hosts(effect.capability, path.as_path()) && is_asked()
             }
-            Target::Endpoint(endpoint) => !endpoint.host.known_address().is_some_and(|address| address.is_loopback()),
+            Target::Endpoint(endpoint) => {
+                !endpoint.host.known_address().is_some_and(|address| address.is_loopback())
+                    || !self.may_listen && self.conduct.opaque.is_none() && is_asked()
+            }
             _ => false,
         };
         is_shared && !self.mode.contains(Mode::TENTATIVE)
+    }
+
+    /// Whether a path outside the workspace is meant as this machine's, so that a sandbox's own wouldn't do.
+    fn means_the_hosts(&self, capability: Capability, path: &Path) -> bool {
+        let is_there =
+            if capability == Capability::FileWrite { path.parent().is_some_and(Path::exists) } else { path.exists() };
+        let mut private = self.machine().home.as_deref().into_iter().chain([Path::new("/tmp")]);
+        match private.find_map(|folder| path.strip_prefix(folder).ok()) {
+            Some(inside) if capability == Capability::FileWrite => {
+                is_there && inside.iter().count() > 1 && !inside.to_string_lossy().starts_with('.')
+            }
+            Some(inside) => is_there && inside != Path::new(""),
+            None => is_there && !pinfold_policy::is_own_to_a_sandbox(path),
+        }
     }
 
     /// Something that the call may do, or does in passing. It counts only against an objection of this weight.
