@@ -84,6 +84,24 @@ impl Guard {
     /// Decides on a call that the caller is about to run with no sandbox, charges it and logs it.
     ///
     /// For an `ask` it waits while someone is there to answer. One that gets no answer stays an `ask`, and must not run.
+    ///
+    /// ```
+    /// use pinfold::{Call, Guard, Report};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let policy = folder.path().join("pinfold.toml");
+    /// # let state = [("PINFOLD_STATE_DIR".into(), folder.path().join("state").into())];
+    /// std::fs::write(&policy, "allow = ['file.read:.']\nlimits.max_calls = 1")?;
+    /// let guard = Guard::builder().policy(&policy).folder(folder.path()).environment(state).build()?;
+    /// let call = Call::new("read_file", serde_json::json!({ "path": "notes.txt" }));
+    ///
+    /// let authorization = guard.authorize(&call);
+    /// assert!(authorization.is_allowed());
+    /// let for_the_model = guard.record(authorization, Report::success("what the tool gave"))?;
+    ///
+    /// assert!(!guard.authorize(&call).is_allowed());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn authorize(&self, call: &Call) -> Authorization {
         let admission = match self.ensure_adopted() {
             Ok(()) => self.with_case(call, |case| self.admit(case)),

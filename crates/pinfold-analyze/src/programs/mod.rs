@@ -5,11 +5,13 @@ mod git;
 mod invocation;
 mod output;
 mod roles;
+mod scripts;
 mod searching;
 mod settings;
 mod snippets;
 mod table;
 mod transfer;
+mod unknown;
 mod vocabulary;
 mod wrapping;
 
@@ -19,10 +21,13 @@ use std::path::{Path, PathBuf};
 use pinfold_policy::{Capability, Command, Effect, Machine, Objection, Reading, Target};
 
 use self::invocation::{Invocation, reading, without_values};
+use self::scripts::run_written;
+pub(crate) use self::scripts::{run_code, run_script};
 pub(crate) use self::settings::{note_shell_options, note_variable};
+use self::unknown::{guess, is_about_text, launches};
 use self::vocabulary::Traits;
 use crate::findings::{Findings, Mode};
-use crate::{files, python, shell, sql, text};
+use crate::text;
 
 /// The path that a shell gives for `<(…)`.
 pub(crate) const PIPE: &str = "/dev/fd/63";
@@ -238,114 +243,5 @@ fn opaque(findings: &mut Findings<'_>, program: &str, process: &Process) {
 fn work_in(findings: &mut Findings<'_>, process: &Process) {
     if process.folder.as_deref() != Some(findings.folder) {
         findings.file(Capability::FileRead, process.folder.as_deref(), ".");
-    }
-}
-
-/// The arguments of a program that isn't in the table, for what they give away.
-fn guess(findings: &mut Findings<'_>, arguments: &[String], process: &Process) {
-    let before = std::iter::once("--").chain(arguments.iter().map(String::as_str));
-    for (at, (word, before)) in arguments.iter().zip(before).enumerate() {
-        let (name, value) = word.split_once('=').filter(|(name, _)| !name.contains('/')).unwrap_or((before, word));
-        if !is_about_text(name) {
-            findings.evidence(Capability::FileRead, process.folder.as_deref(), value.trim_start_matches('@'));
-        }
-        // It may be a wrapper.
-        if let Some(name) = table::known_as(word)
-            .filter(|_| (text::is_among(before, "-- -c run exec") || before.contains('=')) && findings.step())
-        {
-            let words = arguments.get(at..).unwrap_or_default();
-            let plain = Invocation::new(name, words.get(1..).unwrap_or_default()).map(|known| reading(&known.plain));
-            let command = command(findings, words, process, plain.into_iter().collect()).map(Target::Command);
-            command
-                .into_iter()
-                .for_each(|target| findings.add_if(Objection::Named, Effect { capability: Capability::Exec, target }));
-        }
-    }
-}
-
-/// The arguments of a wrapper whose options aren't in the table: any word may start the command, or be it.
-fn launches(findings: &mut Findings<'_>, arguments: &[String], process: &Process) {
-    if arguments.iter().any(|word| word.contains(text::is_open)) {
-        findings.anything();
-    }
-    for (at, word) in arguments.iter().enumerate() {
-        let (first, rest) = word.split_once(' ').map_or((word.as_str(), None), |(first, rest)| (first, Some(rest)));
-        let name = first.rsplit('/').next().unwrap_or(first);
-        if is_known(name) || findings.machine().find_program(name.as_ref()).is_some() {
-            match rest {
-                Some(_) => run_code(findings, word, Language::Shell, process),
-                None => run(findings, arguments.get(at..).unwrap_or_default(), process, Rank::Subordinate),
-            };
-            // It has taken the rest as its own arguments.
-            if rest.is_none() && arguments.get(at + 1).is_none_or(|next| !is_known(next)) {
-                break;
-            }
-        }
-    }
-}
-
-/// Whether an option's name says that its value is only spoken of.
-fn is_about_text(option: &str) -> bool {
-    let words = ["ignore", "exclude", "skip", "omit", "message", "title", "body", "description", "grep", "pattern"];
-    option.starts_with('-') && words.iter().any(|word| option.contains(word)) && !option.contains("file")
-}
-
-/// Reads source code that the call holds, and gives what it prints if that is known.
-pub(crate) fn run_code(
-    findings: &mut Findings<'_>,
-    code: &str,
-    language: Language,
-    process: &Process,
-) -> Option<String> {
-    findings.admits(code).then_some(())?;
-    findings.inside(Mode::PROGRAM, |findings| {
-        match language {
-            Language::Shell => return shell::read(findings, code, &[text::unknown(), text::unknown()], process),
-            _ if code.contains(text::is_open) && language != Language::Sed => findings.anything(),
-            Language::Python => python::read(findings, &code.replace(text::STAMP, "0"), process),
-            Language::Sql => sql::read_for_client(findings, &code.replace(text::STAMP, "0"), process),
-            Language::Awk => snippets::awk(findings, code, process),
-            Language::Sed => snippets::sed(findings, code, process),
-            Language::JavaScript | Language::Perl | Language::Other => {
-                snippets::other(findings, code, language, process)
-            }
-        }
-        None
-    })?
-}
-
-/// Reads a script that the call itself has written. It may have changed since, so it stays opaque too.
-fn run_written(findings: &mut Findings<'_>, script: &str, language: Option<Language>, process: &Process) {
-    let path = files::locate(process.folder.as_deref(), script).map(|path| pinfold_policy::normalize(&path));
-    let Some(code) = path.and_then(|path| findings.disk.written.get(&path)).cloned() else { return };
-    let interpreter = code.strip_prefix("#!").and_then(|rest| rest.lines().next()?.rsplit(['/', ' ']).next());
-    if let Some(language @ (Language::Shell | Language::Python)) =
-        language.or(interpreter.map_or(Some(Language::Shell), Language::named))
-    {
-        // Only what it shows counts, as a script that isn't seen at all would pass.
-        findings.inside(Mode::SHOWN, |findings| run_code(findings, &code, language, process));
-    }
-}
-
-/// A file of code. One on the disk is an opaque program, and standard input is read if it can be.
-pub(crate) fn run_script(findings: &mut Findings<'_>, script: &str, language: Language, process: &Process) {
-    let is_input = text::is_among(script, "- /dev/stdin /dev/fd/0");
-    match &process.input {
-        Input::Text(code) if is_input => {
-            drop(run_code(findings, code, language, &Process { input: Input::File, ..process.clone() }))
-        }
-        _ if !is_input && (is_stream(script) && !Path::new(script).is_relative() || script.contains(text::UNKNOWN)) => {
-            findings.anything()
-        }
-        _ => {
-            findings.file(Capability::FileRead, process.folder.as_deref(), if is_input { "" } else { script });
-            match language {
-                Language::Sql => sql::unseen(findings),
-                Language::Shell => findings.promote_incidental(),
-                _ => {}
-            }
-            run_written(findings, script, Some(language), process);
-            opaque(findings, if is_input { "standard input" } else { script }, process);
-        }
     }
 }

@@ -3,6 +3,7 @@
 //! The call doesn't say which database it is for, and databases disagree on where a string or a comment ends. So the
 //! text is read in each dialect, and all that any of them finds counts.
 
+mod statements;
 mod tables;
 
 use std::collections::HashSet;

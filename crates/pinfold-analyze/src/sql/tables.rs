@@ -1,17 +1,16 @@
-//! The effects of one statement.
+//! Goes through a statement for the tables, files and functions that it uses.
 
 use std::ops::ControlFlow;
 
-use pinfold_policy::Capability::{self, DbDelete, DbRead, DbWrite, FileRead, FileWrite};
+use pinfold_policy::Capability::{self, DbRead, DbWrite, FileRead, FileWrite};
 use pinfold_policy::{Effect, Objection, Target};
 use sqlparser::ast::{
-    AlterTableOperation, CascadeOption, CopySource, CopyTarget, Delete, Expr, FromTable, FunctionArg, FunctionArgExpr,
-    FunctionArguments, Ident, MergeAction, ObjectName, ObjectType, Query, Select, SelectItem, SetExpr,
-    SqliteOnConflict, Statement, TableFactor, TableObject, TableWithJoins, UpdateTableFromKind, Visitor,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName, Query, Select, SelectItem, SetExpr,
+    Statement, TableFactor, Visitor,
 };
 
 use crate::findings::Findings;
-use crate::programs::{self, Language, Process};
+use crate::programs::Process;
 use crate::text;
 
 /// What `SHOW` and its like read.
@@ -31,8 +30,8 @@ const HIDING: &str = "dblink dblink_exec query_to_xml table_to_xml schema_to_xml
 const MAX_DEPTH: usize = 2000;
 
 pub(super) struct Tables<'t, 'a> {
-    findings: &'t mut Findings<'a>,
-    process: &'t Process,
+    pub findings: &'t mut Findings<'a>,
+    pub process: &'t Process,
     scopes: Vec<Scope>,
     /// The names that a statement changes, by address, so that they don't also count as read.
     targets: Vec<*const ObjectName>,
@@ -53,7 +52,7 @@ pub(super) fn outside(findings: &mut Findings<'_>) {
 }
 
 impl<'t, 'a> Tables<'t, 'a> {
-    fn hidden(&mut self) {
+    pub(super) fn hidden(&mut self) {
         self.findings.origin = Some("The SQL does more than can be read from it".to_owned());
         super::unseen(self.findings);
         outside(self.findings);
@@ -71,7 +70,7 @@ impl<'t, 'a> Tables<'t, 'a> {
         })
     }
 
-    fn add(&mut self, capability: Capability, name: &ObjectName) {
+    pub(super) fn add(&mut self, capability: Capability, name: &ObjectName) {
         let parts = name.0.iter().map(|part| part.as_ident().map_or_else(text::unknown, |name| name.value.clone()));
         let mut spelled = parts.collect::<Vec<_>>().join(".");
         // Oracle's `table@link`.
@@ -81,18 +80,18 @@ impl<'t, 'a> Tables<'t, 'a> {
         self.change(capability, &if is_hidden { text::unknown() } else { spelled });
     }
 
-    fn change(&mut self, capability: Capability, table: &str) {
+    pub(super) fn change(&mut self, capability: Capability, table: &str) {
         self.findings.database_changes += usize::from(capability != DbRead);
         self.findings.named(capability, table);
     }
 
-    fn target(&mut self, capabilities: &[Capability], name: &ObjectName) {
+    pub(super) fn target(&mut self, capabilities: &[Capability], name: &ObjectName) {
         self.targets.push(name);
         capabilities.iter().for_each(|capability| self.add(*capability, name));
     }
 
     /// A table that is changed, which may be named by its alias among `others`.
-    fn aliased(&mut self, capabilities: &[Capability], name: &ObjectName, others: &[&TableFactor]) {
+    pub(super) fn aliased(&mut self, capabilities: &[Capability], name: &ObjectName, others: &[&TableFactor]) {
         let mut real = others.iter().filter_map(|other| match other {
             TableFactor::Table { name: real, alias: Some(alias), .. }
                 if alias.name.value.eq_ignore_ascii_case(&name.to_string()) =>
@@ -115,24 +114,14 @@ impl<'t, 'a> Tables<'t, 'a> {
         }
     }
 
-    fn factor(&mut self, capabilities: &[Capability], factor: &TableFactor, others: &[&TableFactor]) {
+    pub(super) fn factor(&mut self, capabilities: &[Capability], factor: &TableFactor, others: &[&TableFactor]) {
         match factor {
             TableFactor::Table { name, .. } => self.aliased(capabilities, name, others),
             _ => capabilities.iter().for_each(|capability| self.change(*capability, "")),
         }
     }
 
-    fn delete(&mut self, delete: &Delete) {
-        let (FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from)) = &delete.from;
-        let uses = with_read(&[DbDelete], delete.returning.is_some() || delete.output.is_some());
-        let others = factors(from.iter().chain(delete.using.iter().flatten()));
-        delete.tables.iter().for_each(|name| self.aliased(&uses, name, &others));
-        for table in from.iter().filter(|_| delete.tables.is_empty()) {
-            self.factor(&uses, &table.relation, &factors(delete.using.iter().flatten()));
-        }
-    }
-
-    fn file(&mut self, capability: Capability, path: Option<&Expr>) {
+    pub(super) fn file(&mut self, capability: Capability, path: Option<&Expr>) {
         let literal =
             path.and_then(|path| if let Expr::Value(value) = path { value.value.clone().into_string() } else { None });
         match literal.filter(|path| !path.contains(['*', '?'])) {
@@ -159,144 +148,6 @@ impl<'t, 'a> Tables<'t, 'a> {
             _ => {}
         }
     }
-
-    fn statement(&mut self, statement: &Statement) {
-        match statement {
-            Statement::Insert(insert) => {
-                let replaces = insert.overwrite || insert.replace_into || insert.or == Some(SqliteOnConflict::Replace);
-                let uses =
-                    with_read(if replaces { &[DbWrite, DbDelete] } else { &[DbWrite] }, insert.returning.is_some());
-                match &insert.table {
-                    TableObject::TableName(name)
-                        if insert.output.is_none() && insert.multi_table_insert_type.is_none() =>
-                    {
-                        self.target(&uses, name)
-                    }
-                    _ => super::unseen(self.findings),
-                }
-            }
-            Statement::Update(update) => {
-                let others = match &update.from {
-                    Some(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from)) => factors(from),
-                    None => Vec::new(),
-                };
-                // MySQL's may set a column of any table that it joins, to a column of any other.
-                let joined = factors([&update.table]);
-                let uses =
-                    with_read(&[DbWrite], update.returning.is_some() || update.output.is_some() || joined.len() > 1);
-                joined.iter().for_each(|table| self.factor(&uses, table, &others));
-            }
-            Statement::Delete(delete) => self.delete(delete),
-            Statement::Merge(merge) => {
-                let deletes = merge.clauses.iter().any(|clause| matches!(clause.action, MergeAction::Delete { .. }));
-                self.factor(
-                    &with_read(if deletes { &[DbWrite, DbDelete] } else { &[DbWrite] }, merge.output.is_some()),
-                    &merge.table,
-                    &[],
-                );
-            }
-            Statement::Truncate(truncate) => {
-                truncate.table_names.iter().for_each(|table| self.target(&[DbDelete], &table.name));
-                if truncate.cascade == Some(CascadeOption::Cascade) {
-                    self.change(DbDelete, "");
-                }
-            }
-            Statement::Drop {
-                object_type: ObjectType::Table | ObjectType::View | ObjectType::MaterializedView,
-                names,
-                ..
-            } => {
-                names.iter().for_each(|name| self.target(&[DbDelete], name));
-            }
-            Statement::Drop { .. } => self.change(DbDelete, ""),
-            Statement::CreateTable(table) => {
-                self.target(if table.or_replace { &[DbWrite, DbDelete] } else { &[DbWrite] }, &table.name);
-                table.clone.iter().for_each(|source| self.add(DbRead, source));
-            }
-            Statement::CreateView(view) => self.target(&[DbWrite], &view.name),
-            Statement::CreateIndex(index) => self.target(&[DbWrite], &index.table_name),
-            Statement::AlterTable(table) => {
-                use AlterTableOperation::{DropColumn, DropPartitions, RenameTable, SwapWith};
-                let has = |is: fn(&AlterTableOperation) -> bool| table.operations.iter().any(is);
-                let moves = has(|operation| matches!(operation, RenameTable { .. } | SwapWith { .. }));
-                let removes = moves || has(|operation| matches!(operation, DropColumn { .. } | DropPartitions { .. }));
-                self.target(&with_read(if removes { &[DbWrite, DbDelete] } else { &[DbWrite] }, moves), &table.name);
-            }
-            Statement::RenameTable(tables) => {
-                for table in tables {
-                    self.target(&[DbRead, DbDelete], &table.old_name);
-                    self.target(&[DbWrite], &table.new_name);
-                }
-            }
-            Statement::Copy { source, to, target, .. } => {
-                if let CopySource::Table { table_name, .. } = source {
-                    self.target(if *to { &[DbRead] } else { &[DbWrite] }, table_name);
-                }
-                match target {
-                    CopyTarget::File { filename } => self.findings.file(
-                        if *to { FileWrite } else { FileRead },
-                        self.process.folder.as_deref(),
-                        filename,
-                    ),
-                    CopyTarget::Program { command } => {
-                        drop(programs::run_code(self.findings, command, Language::Shell, &Process::in_folder(None)))
-                    }
-                    CopyTarget::Stdin | CopyTarget::Stdout => {}
-                }
-            }
-            Statement::AttachDatabase { database_file_name, .. } => {
-                [FileRead, FileWrite].into_iter().for_each(|used| self.file(used, Some(database_file_name)))
-            }
-            Statement::Pragma { name, is_eq: true, .. } if name.to_string().eq_ignore_ascii_case("writable_schema") => {
-                super::unseen(self.findings)
-            }
-            // What these hold is visited in its turn.
-            Statement::Query(_)
-            | Statement::Explain { .. }
-            | Statement::ExplainTable { .. }
-            | Statement::Analyze(_)
-            | Statement::Prepare { .. } => self.no_table(),
-            other => match other.to_string().split([' ', ';']).next().unwrap_or_default() {
-                "SET" if other.to_string().to_uppercase().contains("GLOBAL") => self.change(DbWrite, ""),
-                "PRAGMA" if other.to_string().contains("_version =") => self.change(DbWrite, ""),
-                "SHOW" | "PRAGMA" => self.change(DbRead, CATALOG),
-                word if text::is_among(word, "BEGIN START COMMIT END ROLLBACK SAVEPOINT RELEASE SET RESET USE") => {
-                    self.no_table()
-                }
-                "VACUUM" | "COMMENT" | "REFRESH" | "LOCK" => self.change(DbWrite, ""),
-                "DROP" => self.change(DbDelete, ""),
-                _ if matches!(
-                    other,
-                    Statement::CreateSchema { clone: None, .. }
-                        | Statement::CreateDatabase { clone: None, .. }
-                        | Statement::CreateSequence { .. }
-                        | Statement::CreateType { .. }
-                ) =>
-                {
-                    self.change(DbWrite, "")
-                }
-                _ => self.hidden(),
-            },
-        }
-    }
-
-    /// A statement needs no allow for a table that it doesn't name, but a deny on all reading holds.
-    fn no_table(&mut self) {
-        if self.findings.judge.forbids_all(DbRead) {
-            self.findings.unseen(DbRead);
-        }
-    }
-}
-
-fn with_read(capabilities: &[Capability], reads: bool) -> Vec<Capability> {
-    capabilities.iter().copied().chain(reads.then_some(DbRead)).collect()
-}
-
-fn factors<'q>(tables: impl IntoIterator<Item = &'q TableWithJoins>) -> Vec<&'q TableFactor> {
-    tables
-        .into_iter()
-        .flat_map(|table| [&table.relation].into_iter().chain(table.joins.iter().map(|join| &join.relation)))
-        .collect()
 }
 
 impl Visitor for Tables<'_, '_> {

@@ -13,7 +13,7 @@ mod values;
 use std::collections::HashSet;
 
 use pinfold_classify::{Classification, Role};
-use pinfold_policy::Capability::{self, Exec, FileRead, Network, ServiceRead};
+use pinfold_policy::Capability::{self, Exec, FileRead, Network, ServiceDelete, ServiceRead, ServiceWrite};
 use pinfold_policy::{Conduct, Effect, Objection, Prospects};
 use serde_json::Value;
 
@@ -170,7 +170,9 @@ impl<'r, 'a> Reading<'r, 'a> {
     /// What the tool can do that no argument has shown.
     fn the_rest(&mut self, name: &str) {
         let capabilities = &self.tool.capabilities;
-        let is_fetch = self.covered.contains(&Network) && self.of_family("service") == [ServiceRead];
+        let method = self.arguments.get("method").and_then(Value::as_str).unwrap_or_default().to_lowercase();
+        let is_fetch = self.covered.contains(&Network)
+            && (self.of_family("service") == [ServiceRead] || text::is_among(&method, "get head"));
         let is_local = !capabilities.contains(&Network)
             && !self.tool.arguments.iter().any(|argument| matches!(argument.role, Role::Repo | Role::RepoOwner));
         let has_argument = |capability: Capability| {
@@ -186,6 +188,7 @@ impl<'r, 'a> Reading<'r, 'a> {
             let has_other_work = !self.covered.is_empty() || capabilities.iter().any(|other| !has_argument(*other));
             match capability {
                 _ if has_argument(capability) && has_other_work => {}
+                ServiceWrite | ServiceDelete if is_fetch => {}
                 ServiceRead if is_fetch => self.findings.add_if(Objection::Blanket, Effect::unseen(capability)),
                 Network if !hosts.is_empty() => hosts.iter().for_each(|host| self.findings.contact(Some(host.clone()))),
                 _ if capability.name().starts_with("repo") && is_local => self.findings.named(capability, "local"),

@@ -1,12 +1,15 @@
 //! What has been found in a call so far, and how much a finding counts where it is made.
 
+mod bounds;
+mod sandboxed;
+
 use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pinfold_policy::{
-    Caller, Capability, Conduct, Effect, FileAccess, Judge, Machine, Objection, Policy, ResolvedPath, Target, Verdict,
+    Caller, Capability, Conduct, Effect, FileAccess, Judge, Machine, Objection, Policy, ResolvedPath, Target,
 };
 
 use crate::files::Disk;
@@ -120,12 +123,6 @@ impl<'a> Findings<'a> {
         self.rules.get_or_init(|| FileAccess::of(self.policy, self.caller)).clone()
     }
 
-    /// Whether effects of this kind are for the sandbox or another machine to judge, unless they are certain.
-    pub(crate) fn is_delegated(&self, capability: Capability) -> bool {
-        let is_held = self.is_sandboxed() && self.mode.contains(Mode::PROGRAM);
-        capability.is_enforced() && (is_held || self.mode.contains(Mode::ELSEWHERE))
-    }
-
     /// Something that the call does.
     pub(crate) fn add(&mut self, effect: Effect) {
         if self.mode.contains(Mode::ELSEWHERE) {
@@ -134,39 +131,6 @@ impl<'a> Findings<'a> {
             self.record(effect);
         } else if effect == Effect::unseen(Capability::Network) {
             self.may_listen = true;
-        }
-    }
-
-    /// A sandbox has its own temporary folder, home and loopback, and a branch that isn't taken does no harm.
-    fn is_certain_in_sandbox(&self, effect: &Effect) -> bool {
-        // A person can then open it to the sandbox.
-        let is_asked = || self.judge.verdict(effect) == Verdict::Ask;
-        let is_shared = match &effect.target {
-            Target::File(path) => {
-                path.as_path().starts_with(self.policy.workspace())
-                    || self.judge.objection_to(effect) >= Some(Objection::Named)
-                    || self.means_the_hosts(effect.capability, path.as_path()) && is_asked()
-            }
-            Target::Endpoint(endpoint) => {
-                !endpoint.host.known_address().is_some_and(|address| address.is_loopback())
-                    || !self.may_listen && self.conduct.opaque.is_none() && is_asked()
-            }
-            _ => false,
-        };
-        is_shared && !self.mode.contains(Mode::TENTATIVE)
-    }
-
-    /// Whether a path outside the workspace is meant as this machine's, so that a sandbox's own wouldn't do.
-    fn means_the_hosts(&self, capability: Capability, path: &Path) -> bool {
-        let is_there =
-            if capability == Capability::FileWrite { path.parent().is_some_and(Path::exists) } else { path.exists() };
-        let mut private = self.machine().home.as_deref().into_iter().chain([Path::new("/tmp")]);
-        match private.find_map(|folder| path.strip_prefix(folder).ok()) {
-            Some(inside) if capability == Capability::FileWrite => {
-                is_there && inside.iter().count() > 1 && !inside.to_string_lossy().starts_with('.')
-            }
-            Some(inside) => is_there && inside != Path::new(""),
-            None => is_there && !pinfold_policy::is_own_to_a_sandbox(path),
         }
     }
 
@@ -269,71 +233,5 @@ impl<'a> Findings<'a> {
     pub(crate) fn unread(&mut self, why: String) {
         self.origin = Some(why.clone());
         self.conduct.unread.get_or_insert(why);
-    }
-
-    pub(crate) fn refuse(&mut self, why: String) {
-        self.refusal.get_or_insert(why);
-    }
-
-    /// Counts a step. `false` once the call is refused, so that the reading can stop.
-    pub(crate) fn step(&mut self) -> bool {
-        self.steps += 1;
-        if self.steps == limits::STEPS {
-            self.refuse(format!("it has more than {} commands, words and effects", limits::STEPS));
-        }
-        self.refusal.is_none()
-    }
-
-    /// Whether there are steps to spare for following a loop round by round.
-    pub(crate) fn has_time(&self) -> bool {
-        self.steps < limits::STEPS / 4
-    }
-
-    /// Counts source that is about to be read. `false` if the call is refused.
-    pub(crate) fn admits(&mut self, source: &str) -> bool {
-        self.bytes += source.len();
-        if source.len() > limits::SOURCE {
-            self.refuse(format!("a command, code or SQL may be {} MiB at most", limits::SOURCE >> 20));
-        } else if self.bytes > limits::READING {
-            self.refuse(format!("its scripts come to more than {} MiB as they are read", limits::READING >> 20));
-        }
-        self.step()
-    }
-
-    /// Counts text that is built or copied. `false` if the call is refused.
-    pub(crate) fn spend(&mut self, bytes: usize) -> bool {
-        self.handled += bytes;
-        if self.handled > limits::HANDLING {
-            self.refuse(format!(
-                "following its variables and paths takes more than {} MiB of text",
-                limits::HANDLING >> 20
-            ));
-        }
-        self.refusal.is_none()
-    }
-
-    /// Reads something one level further in. `None` if the call is refused.
-    pub(crate) fn inside<T>(&mut self, mode: Mode, read: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        let outer = self.enter(mode)?;
-        let result = limits::with_room(0, 0, || read(self));
-        self.leave(outer);
-        Some(result)
-    }
-
-    /// Goes one level in, and gives what [`leave`](Self::leave) restores. `None` if the call is refused.
-    pub(crate) fn enter(&mut self, mode: Mode) -> Option<(Mode, Option<String>)> {
-        if self.depth == limits::DEPTH {
-            self.refuse(format!("it is nested more than {} deep", limits::DEPTH));
-        }
-        self.step().then_some(())?;
-        self.depth += 1;
-        let outer = self.mode;
-        self.mode |= mode;
-        Some((outer, self.origin.clone()))
-    }
-
-    pub(crate) fn leave(&mut self, outer: (Mode, Option<String>)) {
-        (self.mode, self.origin) = outer;
-        self.depth -= 1;
     }
 }
