@@ -21,7 +21,7 @@ pub struct Classification {
 /// An argument that names something that the tool touches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Argument {
-    /// A JSON Pointer into a call's arguments, with `*` for every element of an array.
+    /// A JSON Pointer into a call's arguments, with `*` for every element of an array or value of a map.
     pub pointer: String,
     /// What its value is.
     pub role: Role,

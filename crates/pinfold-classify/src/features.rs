@@ -187,16 +187,30 @@ pub(crate) fn of_arguments<'r, 'a>(
     siblings: &Siblings,
 ) -> impl Iterator<Item = (&'r Parameter<'a>, Vec<Feature<'a>>)> + use<'r, 'a> {
     let around = around_arguments(tool, siblings);
+    let sends_bytes = sends_given_bytes(tool);
     tool.parameters
         .iter()
-        .filter(|parameter| may_have_role(parameter))
+        .filter(move |parameter| may_have_role(parameter) && !(sends_bytes && is_only_a_name(parameter)))
         .map(move |parameter| (parameter, of_argument(parameter, &around)))
+}
+
+/// Whether it uploads what each call must hold, and so need open no file.
+fn sends_given_bytes(tool: &Reading) -> bool {
+    let is_bytes = |Parameter { leaf, name, .. }: &Parameter| leaf.is_required && name.has_any("content base64 byte");
+    tool.verbs().contains(C::UPLOAD) && tool.parameters.iter().any(is_bytes)
+}
+
+fn is_only_a_name(parameter: &Parameter) -> bool {
+    parameter.name.concepts.contains(C::FILE | C::NAME)
+        && !parameter.concepts().intersects(C::PATH | C::LOCAL | C::SAVE)
 }
 
 fn may_have_role(parameter: &Parameter) -> bool {
     let is_outer = parameter.leaf.parent.is_empty();
     // What a call leaves out, it does not touch.
     parameter.leaf.is_text
+        // In a map from files to their contents, the paths are the keys.
+        && !(parameter.leaf.is_map_value && parameter.description.has_any("content text body"))
         && !parameter.name.has(C::EXCLUDE)
         && (is_outer || (parameter.concepts() | parameter.parent.concepts).intersects(HINTS))
 }

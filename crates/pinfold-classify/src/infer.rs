@@ -40,7 +40,7 @@ pub(crate) fn infer(weights: &Weights, tool: &Reading, siblings: &Siblings, anno
     let features = features::of_tool(tool, siblings, &role_chances);
     let prediction = weights.tools.predict(&features);
     let has_path = roles::has_path(&role_chances);
-    let mut findings = Findings::of(&patterns::adjust(&prediction.logits, tool, siblings), has_path);
+    let mut findings = Findings::of(&patterns::adjust(&prediction.logits, tool, siblings, &role_chances), has_path);
     if tool.only_writes() {
         findings.ensure_a_change();
     }

@@ -24,6 +24,7 @@ mod model;
 mod outputs;
 mod paths;
 mod patterns;
+mod reach;
 mod reading;
 mod roles;
 mod schema;

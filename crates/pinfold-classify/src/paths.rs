@@ -7,6 +7,10 @@ use crate::concept::Concepts as C;
 use crate::outputs::family;
 use crate::reading::{Parameter, Reading};
 use crate::words::Word;
+use crate::{patterns, reach};
+
+/// The concepts that name a file.
+const FILES: C = C::FILE.union(C::FORMAT).union(C::OFFICE).union(C::MEDIA).union(C::CODE);
 
 /// The part that a path plays beside the tool's other paths.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,14 +30,19 @@ struct Paths<'p> {
     capabilities: &'p [Capability],
     /// How many paths play each part.
     counts: [usize; 5],
+    /// Whether every call names an input or a subject.
+    has_required_input: bool,
 }
 
 pub(crate) fn assign(tool: &Reading, parameters: &[&Parameter], capabilities: &[Capability]) -> Vec<Argument> {
-    let mut paths = Paths { tool, verbs: tool.verbs(), capabilities, counts: [0; _] };
+    let mut paths = Paths { tool, verbs: tool.verbs(), capabilities, counts: [0; _], has_required_input: false };
     let has_bare_name = parameters.iter().any(|path| path.leaf.is_required && is_bare_name(path));
     let parts: Vec<Part> =
         parameters.iter().map(|path| paths.part(path, parameters.len() > 1, has_bare_name)).collect();
     parts.iter().for_each(|part| paths.counts.get_mut(*part as usize).into_iter().for_each(|count| *count += 1));
+    paths.has_required_input = (parameters.iter().zip(&parts)).any(|(path, part)| {
+        matches!(part, Part::Input | Part::Subject) && path.leaf.is_required && !is_bare_name(path)
+    });
     let argument = |(path, part): (&&Parameter, &Part)| Argument {
         pointer: path.leaf.pointer.clone(),
         role: paths.role(path, *part),
@@ -52,12 +61,15 @@ impl Paths<'_> {
             if is_link { Part::Output } else { Part::Input }
         } else if path.name.head().intersects(C::GLOB | C::PATTERN | C::INCLUDE) && !name.contains(C::FOLDER) {
             Part::Glob
-        } else if name.contains(C::WORKDIR) || has_bare_name && name.contains(C::FOLDER) && !name.contains(C::INPUT) {
+        } else if name.contains(C::WORKDIR)
+            || patterns::chooses_a_folder(self.tool)
+            || has_bare_name && name.contains(C::FOLDER) && !name.contains(C::INPUT)
+        {
             Part::Base
         } else if full_name.contains(C::INPUT) && !name.contains(C::OUTPUT) {
             Part::Input
         } else if is_said_to_be_saved(path)
-            || writes && has_company && name.contains(C::TARGET)
+            || writes && has_company && (name.contains(C::TARGET) || self.is_archive_made(path))
             || (writes || !self.can(FileRead)) && is_described_as_output(path)
         {
             Part::Output
@@ -70,6 +82,14 @@ impl Paths<'_> {
         } else {
             Part::Subject
         }
+    }
+
+    /// Whether it names the archive into which the tool packs its other paths.
+    fn is_archive_made(&self, path: &Parameter) -> bool {
+        let packs = |verb: &Word| verb.is_any("zip pack compress archive bundle create make backup");
+        let is_archive =
+            path.name.has_any("archive zip tar tarball") || is_bare_name(path) && self.says("archive zip tar tarball");
+        is_archive && self.tool.verb().is_some_and(packs) && !self.says("extract unpack unzip")
     }
 
     /// Whether a path that is not named as a working folder is one all the same.
@@ -96,7 +116,9 @@ impl Paths<'_> {
         let has_input = self.count(Part::Input) + self.count(Part::Subject) > 0;
         let read = PathUse { reads: true, ..PathUse::default() };
         // A base is what the tool acts on, when no other path accounts for its file capabilities.
-        let is_acted_on = !has_input && !self.can(Exec) && (reads || deletes || writes && !has_output);
+        let is_acted_on = !has_input && !self.can(Exec) && (reads || deletes || writes && !has_output)
+            // Or when the tool goes through it, and a call need name nothing else to read.
+            || reads && self.gathers() && !self.has_required_input && !self.can(Exec);
         let mut uses = match part {
             Part::Base if !is_acted_on => return Role::WorkingFolder,
             Part::Output => return Role::Path(PathUse { writes: true, ..PathUse::default() }),
@@ -116,7 +138,8 @@ impl Paths<'_> {
             _ => PathUse { reads, writes, deletes, ..PathUse::default() },
         };
         let may_be_folder = part == Part::Base || part == Part::Glob || self.may_be_folder(path);
-        uses.is_tree = may_be_folder && (uses.deletes || !self.only_names(uses));
+        uses.is_tree =
+            (may_be_folder || uses.reads && self.may_be_walked(path)) && (uses.deletes || !self.only_names(uses));
         if part == Part::Glob {
             return Role::Filter(uses);
         }
@@ -135,30 +158,36 @@ impl Paths<'_> {
             || !is_file(path) && (walks || path.concepts().intersects(wide | C::WORKSPACE))
     }
 
+    /// Whether a path that is read might be a folder though nothing says so. To take a file for a tree costs nothing.
+    fn may_be_walked(&self, path: &Parameter) -> bool {
+        let Reading { name, summary, .. } = self.tool;
+        let is_one_file = |word: &Word| word.concepts.intersects(FILES) && !word.is_plural();
+        let are_files = |word: &Word| word.concepts.intersects(FILES | C::DOCUMENT) && word.is_plural();
+        let takes_many = name.iter().chain(&**summary).any(are_files)
+            && !self.tool.verb().is_some_and(|verb| verb.is_any("read get show open load"));
+        let takes_any = !name.iter().chain(&**summary).any(|word| word.concepts.intersects(FILES));
+        let is_said_to_be_one =
+            path.name.iter().any(is_one_file) || is_file(path) && path.description.iter().any(is_one_file);
+        !self.runs_there() && !is_said_to_be_one && (takes_many || takes_any || self.gathers())
+    }
+
+    /// Whether it goes through many files: to search, count, index or pack them.
+    fn gathers(&self) -> bool {
+        self.verbs.contains(C::SEARCH) || self.says("index count scan archive zip tar tarball pack compress backup")
+    }
+
     /// Whether the tool lists, finds or makes entries, without opening what is beneath them.
     fn only_names(&self, uses: PathUse) -> bool {
         let tool = self.tool;
         if !uses.reads {
             return !self.verbs.intersects(C::EDIT | C::MOVE) && !tool.gist().contains(C::RECURSIVE);
         }
-        let inside_files = C::SOURCE | C::CODE | C::RECORD | C::PART;
-        let is_of_entries = tool.name.iter().all(|word| word.is("entry") || !word.concepts.intersects(inside_files));
-        if self.verbs.contains(C::SEARCH) || tool.name.has(C::GLOB) {
-            let by_content =
-                self.says("content text grep ripgrep rg code line semantic") || tool.details.has_word("content");
-            return is_of_entries
-                && !by_content
-                && (self.says("name filename glob") || tool.name.has(C::FILE | C::FOLDER));
-        }
-        let lists = self.verbs.contains(C::LIST)
-            || tool.summary.has(C::LIST)
-            || self.says("tree structure stat info metadata exist size");
-        is_of_entries && lists
+        reach::sees_only_names(tool)
     }
 
     /// Whether the tool's name or summary has one of these words.
     fn says(&self, words: &str) -> bool {
-        words.split(' ').any(|word| self.tool.name.has_word(word) || self.tool.summary.has_word(word))
+        self.tool.name.has_any(words) || self.tool.summary.has_any(words)
     }
 
     fn count(&self, part: Part) -> usize {
@@ -172,12 +201,11 @@ impl Paths<'_> {
 
 /// Whether it is said to be a file, and not perhaps a folder.
 fn is_file(path: &Parameter) -> bool {
-    let files = C::FILE | C::FORMAT | C::OFFICE | C::MEDIA | C::CODE;
     // `a file in the directory` is a file, but `a file or directory` may not be.
-    let kinds = || path.description.iter().skip_while(|word| !word.concepts.intersects(files | C::FOLDER));
+    let kinds = || path.description.iter().skip_while(|word| !word.concepts.intersects(FILES | C::FOLDER));
     let offers_folder =
         kinds().take(2).any(|word| word.concepts.contains(C::FOLDER) && !word.concepts.contains(C::WORKDIR));
-    !path.name.has(C::FOLDER) && !offers_folder && path.concepts().intersects(files)
+    !path.name.has(C::FOLDER) && !offers_folder && path.concepts().intersects(FILES)
 }
 
 /// Whether it is a file's name, to be joined to a folder that another argument gives.

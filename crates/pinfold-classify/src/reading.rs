@@ -1,5 +1,7 @@
 //! A definition as words: its name, its prose and its parameters.
 
+use std::sync::OnceLock;
+
 use crate::concept::Concepts;
 use crate::definition::Definition;
 use crate::schema::{self, Leaf};
@@ -30,6 +32,8 @@ pub(crate) struct Reading<'a> {
     pub(crate) actions: Vec<Word<'a>>,
     /// Whether part of the schema was too large to read.
     pub(crate) is_partial: bool,
+    /// The answer of [`sees_only_names`](crate::reach::sees_only_names), which each path asks for.
+    pub(crate) sees_only_names: OnceLock<bool>,
 }
 
 pub(crate) struct Parameter<'a> {
@@ -66,7 +70,16 @@ impl<'a> Reading<'a> {
         let name = start_of(name, PARAMETER_READ);
         let names_several = ["_and_", "_or_", "-and-", "-or-", "And"].iter().any(|joint| name.contains(joint));
         let (name, is_partial) = (Words::of(name), leaves.is_partial);
-        let mut reading = Self { server, name, summary, details, parameters, actions: Vec::new(), is_partial };
+        let mut reading = Self {
+            server,
+            name,
+            summary,
+            details,
+            parameters,
+            actions: Vec::new(),
+            is_partial,
+            sees_only_names: OnceLock::new(),
+        };
         reading.actions = reading.find_actions(names_several);
         reading
     }

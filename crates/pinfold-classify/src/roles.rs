@@ -7,8 +7,9 @@ use crate::classification::{Argument, Language, Role};
 use crate::concept::Concepts as C;
 use crate::infer::RoleChances;
 use crate::outputs::family;
-use crate::paths;
 use crate::reading::{Parameter, Reading};
+use crate::words::Word;
+use crate::{paths, patterns, reach};
 
 /// The roles that the model tells apart, in the order of its outputs.
 pub const ROLES: [&str; 6] = ["path", "url", "command", "code", "sql", "recipient"];
@@ -33,7 +34,7 @@ const PROGRAMS: &str = "git gh kubectl helm docker podman npm npx yarn pnpm pip 
                         aws gcloud az terraform adb curl nmap brew dotnet xcodebuild";
 
 pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capability]) -> Vec<Argument> {
-    let coarse = coarse_roles(chances, capabilities);
+    let coarse = coarse_roles(tool, chances, capabilities);
     let with = |role| coarse.iter().filter(move |(_, found)| *found == Some(role)).map(|(parameter, _)| *parameter);
     let paths: Vec<&Parameter> = with("path").collect();
     let context = Context {
@@ -59,9 +60,26 @@ pub(crate) fn assign(tool: &Reading, chances: &RoleChances, capabilities: &[Capa
     arguments
 }
 
+/// Whether it is named for a program alone, and takes that program's arguments.
+pub(crate) fn wraps_a_program(tool: &Reading) -> bool {
+    let is_program = |word: &Word| word.is_any(PROGRAMS);
+    tool.name.iter().any(is_program)
+        && tool.name.iter().all(|word| is_program(word) || word.concepts.intersects(C::RUN | C::CALL | C::SHELL))
+        && tool
+            .parameters
+            .iter()
+            .any(|parameter| parameter.leaf.is_text && parameter.name.has_any("args arg argument argv"))
+}
+
 /// Whether some argument may well be a path.
 pub(crate) fn has_path(chances: &RoleChances) -> bool {
     likeliest_path(chances) >= LIKELY_IF_FITTING
+}
+
+/// Whether some argument is likely to be a command or code. Mere `args` are given to much that is not a program.
+pub(crate) fn has_program(chances: &RoleChances) -> bool {
+    let is_program = |(role, chance): (&&str, &f32)| matches!(*role, "command" | "code") && *chance >= IMPLIES;
+    chances.iter().any(|(parameter, chances)| !is_arguments(parameter) && ROLES.iter().zip(chances).any(is_program))
 }
 
 fn likeliest_path(chances: &RoleChances) -> f32 {
@@ -75,11 +93,15 @@ pub(crate) fn implied(
     arguments: &[Argument],
     capabilities: &[Capability],
 ) -> Vec<Capability> {
-    let likely = chances.iter().filter(|(_, chances)| chances.iter().any(|chance| *chance >= IMPLIES));
+    let likely = chances
+        .iter()
+        .filter(|(parameter, chances)| chances.iter().any(|chance| *chance >= IMPLIES) || is_copied(tool, parameter));
     let likely: HashSet<&str> = likely.map(|(parameter, _)| parameter.leaf.pointer.trim_end_matches("/*")).collect();
     // A script that is run, or a file that is staged, is read, but `exec` and `repo.*` already stand for that.
     let covers_reading = capabilities.iter().any(|capability| matches!(family(*capability), "exec" | "repo"));
-    let only_keeps = tool.verbs().intersects(C::WRITE | C::CONTROL | C::ANALYZE);
+    let only_keeps = tool.verbs().intersects(C::WRITE | C::CONTROL | C::ANALYZE)
+        || patterns::keeps_a_list_of_commands(tool)
+        || !has_program(chances) && !tool.gist().intersects(C::RUN | C::SHELL | C::COMMAND);
     let patches = arguments.iter().any(|argument| argument.role == Role::Patch);
     let implied = |argument: &Argument| match argument.role {
         Role::Path(path) if path.writes => Some(FileWrite),
@@ -97,6 +119,7 @@ pub(crate) fn implied(
 
 /// Each argument with the one of [`ROLES`] that it has, if any.
 fn coarse_roles<'r, 'a>(
+    tool: &Reading,
     chances: &RoleChances<'r, 'a>,
     capabilities: &[Capability],
 ) -> Vec<(&'r Parameter<'a>, Option<&'static str>)> {
@@ -123,10 +146,18 @@ fn coarse_roles<'r, 'a>(
     };
     let bars = ROLES.map(|role| (role, bar(role)));
     let likeliest_path = likeliest_path(chances);
+    let is_only_local =
+        capabilities.iter().any(|capability| family(*capability) == "file") && !capabilities.contains(&Network);
     let role = |parameter: &Parameter, (role, chance)| {
+        // Whatever the model makes of them, a local file tool's one `folder` is a path, and so is a copy's `source`.
+        let is_all_it_has = likeliest_path < LIKELY_IF_FITTING && parameter.name.has(C::FOLDER | C::FILE);
+        if is_only_local && parameter.name.len() == 1 && (is_all_it_has || is_copied(tool, parameter)) {
+            return Some("path");
+        }
         // A file tool's `tag` or `layer` is not a path for being there.
         let is_stray =
             role == "path" && chance < likeliest_path.min(LIKELY) && !parameter.concepts().intersects(PATH_WORDS);
+        let is_stray = is_stray || role == "path" && reach::is_search_term(tool, parameter);
         (!is_stray && bars.iter().any(|(other, bar)| *other == role && chance >= *bar)).then_some(role)
     };
     chances.iter().map(|(parameter, chances)| (*parameter, role(parameter, best(chances)))).collect()
@@ -141,6 +172,7 @@ struct Context<'c> {
 
 impl Context<'_> {
     fn refine(&self, parameter: &Parameter, role: Option<&str>) -> Option<Role> {
+        let role = role.or_else(|| (is_arguments(parameter) && wraps_a_program(self.tool)).then_some("command"));
         Some(match role {
             _ if self.has_command && is_arguments(parameter) => Role::CommandArguments(None),
             Some("command") if is_arguments(parameter) => {
@@ -186,8 +218,7 @@ impl Context<'_> {
         let has = |wanted| self.capabilities.iter().any(|capability| family(*capability) == wanted);
         // `table`, `table_name` and `targetTableId` name a table; `table_format` does not.
         let named = name.iter().rposition(|word| !word.concepts.intersects(C::ID | C::NAME));
-        let is =
-            |words: &str| named.and_then(|at| name.get(at)).is_some_and(|word| words.split(' ').any(|w| word.is(w)));
+        let is = |words: &str| named.and_then(|at| name.get(at)).is_some_and(|word| word.is_any(words));
         if has("db") && is("table collection index") {
             Some(Role::Table)
         } else if has("repo") && self.can(Network) && is("owner") {
@@ -210,6 +241,12 @@ impl Context<'_> {
     }
 }
 
+fn is_copied(tool: &Reading, parameter: &Parameter) -> bool {
+    parameter.name.has_any("src source")
+        && tool.verbs().intersects(C::COPY | C::MOVE | C::SYNC)
+        && tool.gist().intersects(C::FILE | C::FOLDER)
+}
+
 fn is_arguments(parameter: &Parameter) -> bool {
     parameter.name.head().contains(C::ARGUMENTS)
 }
@@ -226,5 +263,5 @@ fn pointer(parameter: &Parameter, role: Role) -> String {
         Role::Command => is_arguments(parameter) || !parameter.leaf.name.ends_with('s'),
         _ => matches!(role, Role::CommandArguments(_)),
     };
-    pointer.strip_suffix("/*").filter(|_| is_one_command).unwrap_or(pointer).into()
+    pointer.strip_suffix("/*").filter(|_| is_one_command && !parameter.leaf.is_map_value).unwrap_or(pointer).into()
 }

@@ -19,8 +19,11 @@ const MAX_POINTER: usize = 1024;
 /// The most `$ref`s between the root and a value.
 const MAX_REFERENCES: usize = 32;
 
-/// How much of an `enum`, a `required` or a `type` is read.
+/// How much of an `enum`, a `required`, a `type` or a `patternProperties` is read.
 const MAX_LISTED: usize = 64;
+
+/// The types of JSON Schema, and the names that Python gives some of them.
+const TYPES: [&str; 10] = ["string", "number", "integer", "boolean", "null", "array", "object", "int", "float", "bool"];
 
 /// One value that is not itself made of named values.
 #[derive(Clone, Debug, Default)]
@@ -38,6 +41,8 @@ pub(crate) struct Leaf<'a> {
     /// Whether it can be any string.
     pub(crate) is_text: bool,
     pub(crate) is_required: bool,
+    /// Whether its last step is any key of an object.
+    pub(crate) is_map_value: bool,
 }
 
 #[derive(Debug, Default)]
@@ -82,26 +87,32 @@ impl<'a> Walk<'a> {
                 *field = text(key);
             }
         }
-        let element = || Leaf { pointer: format!("{}/*", leaf.pointer), ..leaf.clone() };
+        let element = || Leaf { pointer: format!("{}/*", leaf.pointer), is_map_value: false, ..leaf.clone() };
         let is_reference = self.follow_reference(text("$ref"), &leaf, &followed);
         let variants = ["anyOf", "oneOf", "allOf", "then", "else"].iter().flat_map(|key| one_or_many(schema.get(key)));
         let has_variants = self.enqueue(variants.map(|variant| (variant, leaf.clone())), &followed);
         let items = ["items", "prefixItems"].iter().flat_map(|key| one_or_many(schema.get(key)));
         let has_items = self.enqueue(items.map(|item| (item, element())), &followed);
         let has_properties = self.enqueue(properties(schema, &leaf), &followed);
-        let is_composite = is_reference || has_variants || has_properties;
+        let value = |schema: &'a Value| {
+            let description = schema.get("description").and_then(Value::as_str).unwrap_or(leaf.description);
+            (schema, Leaf { description, is_map_value: true, is_required: false, ..element() })
+        };
+        let has_values = self.enqueue(map_values(schema).map(value), &followed);
+        let is_composite = is_reference || has_variants || has_properties || has_values;
 
         let types = one_or_many(schema.get("type"));
-        let is = |kind: &str| {
-            types.iter().take(MAX_LISTED).any(|found| found.as_str().is_some_and(|t| t.eq_ignore_ascii_case(kind)))
-        };
+        let is = |kind: &str| types.iter().take(MAX_LISTED).any(|found| is_type(found, kind));
+        // A type that isn't known may be any, and to miss a path costs more than to look at a number.
+        let is_unknown = types.iter().take(MAX_LISTED).any(|found| !TYPES.iter().any(|kind| is_type(found, kind)));
         if is("array") && !has_items && !is_composite {
             self.record(Leaf { is_text: true, ..element() });
         }
-        let choices = one_or_many(schema.get("enum").or(schema.get("const")));
+        let choices = one_or_many(schema.get("enum").filter(|choices| !choices.is_null()).or(schema.get("const")));
         leaf.choices = choices.iter().take(MAX_LISTED).filter_map(Value::as_str).collect();
         let is_plain = !is_composite && !has_items && !is("array");
-        leaf.is_text = choices.is_empty() && (is("string") || types.is_empty() && is_plain);
+        leaf.is_text =
+            choices.is_empty() && (is("string") || is_unknown && !has_properties || types.is_empty() && is_plain);
         if is_plain || leaf.is_text {
             self.record(leaf);
         }
@@ -158,6 +169,17 @@ fn properties<'a>(schema: &'a Value, parent: &Leaf<'a>) -> impl Iterator<Item = 
         let is_required = required.iter().take(MAX_LISTED).any(|listed| listed == step);
         (property, Leaf { pointer, name, parent: parent.name, is_required, ..Leaf::default() })
     })
+}
+
+/// The schemas of the values under keys that the caller chooses. `true` and `{}` say nothing of them.
+fn map_values(schema: &Value) -> impl Iterator<Item = &Value> {
+    let patterned = schema.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(|map| map.values());
+    let values = schema.get("additionalProperties").into_iter().chain(patterned);
+    values.take(MAX_LISTED).filter(|value| value.as_object().is_some_and(|keywords| !keywords.is_empty()))
+}
+
+fn is_type(found: &Value, kind: &str) -> bool {
+    found.as_str().is_some_and(|found| found.trim().eq_ignore_ascii_case(kind))
 }
 
 fn one_or_many(value: Option<&Value>) -> &[Value] {

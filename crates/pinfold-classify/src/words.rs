@@ -21,6 +21,15 @@ impl Word<'_> {
     pub(crate) fn is(&self, word: &str) -> bool {
         self.id == WordId::EMPTY.and(word)
     }
+
+    /// Whether it is one of these words, which are set apart by spaces.
+    pub(crate) fn is_any(&self, words: &str) -> bool {
+        words.split(' ').any(|word| self.is(word))
+    }
+
+    pub(crate) fn is_plural(&self) -> bool {
+        self.text.ends_with('s') && self.id != self.text.split([' ', '_', '-']).fold(WordId::EMPTY, WordId::and)
+    }
 }
 
 /// The words of a text that carry meaning.
@@ -64,6 +73,11 @@ impl<'a> Words<'a> {
     /// Whether this word, or its plural, is among them.
     pub(crate) fn has_word(&self, word: &str) -> bool {
         self.iter().any(|found| found.is(word))
+    }
+
+    /// The same for any of several words, which are set apart by spaces.
+    pub(crate) fn has_any(&self, words: &str) -> bool {
+        words.split(' ').map(|word| WordId::EMPTY.and(word)).any(|id| self.iter().any(|found| found.id == id))
     }
 
     /// The concepts of the last word, which in a name says what kind of thing is named.

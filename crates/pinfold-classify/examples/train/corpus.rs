@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
-const EXAMPLES: [&str; 8] = [
+const EXAMPLES: [&str; 10] = [
     include_str!("../../training/local.txt"),
     include_str!("../../training/systems.txt"),
     include_str!("../../training/hosted.txt"),
@@ -16,6 +16,8 @@ const EXAMPLES: [&str; 8] = [
     include_str!("../../training/programs.txt"),
     include_str!("../../training/products.txt"),
     include_str!("../../training/plain.txt"),
+    include_str!("../../training/folders.txt"),
+    include_str!("../../training/lookalikes.txt"),
 ];
 
 #[derive(Clone)]

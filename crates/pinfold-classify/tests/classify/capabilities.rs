@@ -1,6 +1,9 @@
 //! What a tool can do, how sure that is, and why.
 
-use crate::support::{capabilities, classify, tool};
+use pinfold_classify::Definition;
+use serde_json::json;
+
+use crate::support::{capabilities, classify, roles, tool, with_schema};
 
 #[track_caller]
 fn assert_can(expected: &str, name: &str, description: &str, arguments: &str) {
@@ -62,6 +65,41 @@ fn a_tool_that_is_said_to_write_does_more_than_read() {
 fn making_a_folder_writes_but_choosing_one_does_not() {
     assert_can("file.write", "create_folder", "This function makes a folder, and returns a message.", "folder");
     assert_can("", "change_directory", "Change the working directory.", "path");
+    assert_has("file.write", true, tool("ensure_directory", "Ensure that a directory exists.", "path"));
+    assert_can("", "cd", "Change directory.", "path: The directory");
+    assert_can("", "set_download_folder", "Set where downloads are saved.", "folder");
+}
+
+#[track_caller]
+fn assert_has(capability: &str, is_expected: bool, definition: Definition) {
+    let found = classify(&definition).capabilities;
+    let has = found.iter().any(|found| found.name().starts_with(capability));
+    assert_eq!(has, is_expected, "{}: {found:?}", definition.name);
+}
+
+#[test]
+fn a_download_writes_a_file_and_an_upload_of_given_bytes_reads_none() {
+    assert_has("file.write", true, tool("download_thesis", "Download a thesis from arXiv.", "thesis_id"));
+    assert_has("file", false, tool("download_page", "Download a web page and return it as text.", "url"));
+    assert_has("file", false, tool("upload_file", "Upload a file to Dropbox.", "file_name; content"));
+    assert_has("file.read", true, tool("upload_file", "Upload a file to Dropbox.", "file_name: Local path; content?"));
+}
+
+#[test]
+fn listing_commands_stepping_and_scanning_run_nothing() {
+    assert_has("exec", false, tool("drop_from_allowlist", "Remove a command from the allowlist.", "command"));
+    assert_has("exec", true, tool("safe_shell", "Run a command that is on the allowlist.", "command"));
+    assert_has("exec", false, tool("debugger_continue", "Continue the execution of the code.", ""));
+    assert_has("exec", false, tool("run_audit", "Run an audit of the Python files in a folder.", "path"));
+    assert_has("exec", true, tool("run_check", "Run a check.", "command: The command to run"));
+}
+
+#[test]
+fn a_program_s_wrapper_and_a_switch_to_run_a_cell_are_exec() {
+    assert_has("exec", true, tool("ffmpeg", "Call ffmpeg.", "args[]"));
+    assert_eq!(roles(&classify(&tool("git", "", "args[]"))), r#"/args=CommandArguments(Some("git"))"#);
+    let schema = json!({ "properties": { "source": { "type": "string" }, "execute": { "type": "boolean" } } });
+    assert_has("exec", true, with_schema("set_cell", "Change a notebook's cell.", schema));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod cache;
 mod capabilities;
 mod formats;
 mod paths;
+mod reach;
 mod roles;
 mod schemas;
 mod siblings;

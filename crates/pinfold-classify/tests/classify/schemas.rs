@@ -66,6 +66,44 @@ fn numbers_switches_and_choices_have_no_role() {
 }
 
 #[test]
+fn a_type_that_is_padded_or_unknown_is_text() {
+    for kind in
+        [json!(" string "), json!("str"), json!("Path"), json!(""), json!(7), json!(null), json!(["file", "null"])]
+    {
+        assert_eq!(roles(&reader(json!({ "properties": { "path": { "type": kind } } }))), "/path=read", "{kind}");
+    }
+    assert_eq!(roles(&reader(json!({ "properties": { "paths": { "type": " Array" } } }))), "/paths/*=read");
+    assert_eq!(roles(&reader(json!({ "properties": { "path": { "type": " integer " } } }))), "");
+    assert_eq!(roles(&reader(json!({ "properties": { "path": { "type": "string", "enum": null } } }))), "/path=read");
+}
+
+#[test]
+fn arguments_are_found_under_keys_that_the_caller_chooses() {
+    let files = |map: Value| roles(&reader(json!({ "properties": { "files": map } })));
+    assert_eq!(files(json!({ "type": "object", "additionalProperties": path() })), "/files/*=read");
+    assert_eq!(files(json!({ "type": "object", "patternProperties": { "^[a-z]+$": path() } })), "/files/*=read");
+    let entry = json!({ "properties": { "path": path() } });
+    assert_eq!(files(json!({ "type": "object", "additionalProperties": entry })), "/files/*/path=read");
+    assert_eq!(roles(&reader(json!({ "type": "object", "additionalProperties": path() }))), "/*=read");
+    for open in [json!(true), json!(false), json!({})] {
+        assert_eq!(
+            roles(&reader(json!({ "properties": { "path": path() }, "additionalProperties": open }))),
+            "/path=read"
+        );
+    }
+}
+
+#[test]
+fn a_map_s_values_are_not_what_its_keys_are() {
+    let text = json!({ "type": "string" });
+    let map = |description| json!({ "type": "object", "description": description, "additionalProperties": text });
+    let files = json!({ "properties": { "files": map("Maps each file's path to its content") } });
+    assert_eq!(roles(&classify(&with_schema("write_files", "Write local files.", files))), "");
+    let shell = json!({ "properties": { "command": text, "env": map("Environment variables for the command") } });
+    assert_eq!(roles(&classify(&with_schema("shell", "Run a shell command.", shell))), "/command=Command");
+}
+
+#[test]
 fn the_choices_of_an_action_each_count() {
     let can_delete = |actions: Value| {
         let schema = json!({ "properties": { "action": { "enum": actions }, "path": { "type": "string" } } });
