@@ -25,15 +25,24 @@ impl Judge<'_> {
         let is_opaque = conduct.opaque.is_some() && self.opaque().verdict == Verdict::Ask;
         let mut question = Question { effects: Vec::new(), is_whole: !is_opaque };
         let tool = self.caller.tool.map(Effect::tool);
-        for effect in tool.iter().chain(conduct.effects.iter().map(|(effect, _)| effect)) {
+        let shown = || conduct.effects.iter().map(|(effect, _)| effect);
+        // A sandbox can't empty a folder that it can't list.
+        let emptied = shown()
+            .filter(|it| self.caller.sandboxed && it.capability == Capability::FileDelete && conduct.works_through(it));
+        let listed = emptied.map(|it| Effect { capability: Capability::FileRead, target: it.target.clone() });
+        let listed: Vec<_> = listed.filter(|it| shown().all(|known| known != it)).collect();
+        for effect in tool.iter().chain(shown()).chain(&listed) {
             let finding = self.find_as_part(effect, conduct);
             if finding.verdict == Verdict::Ask {
                 let is_plain = match finding.ground {
                     Ground::Rule(rule) => rule.when.is_none() && rule.after.is_none(),
                     ground => matches!(ground, Ground::Default(_)),
                 };
-                question.is_whole &=
-                    is_plain && effect.capability != Capability::Tool && effect.target != Target::Unseen;
+                let is_seen = match &effect.target {
+                    Target::Command(command) => !command.words().iter().any(|word| word.contains('…')),
+                    target => *target != Target::Unseen,
+                };
+                question.is_whole &= is_plain && is_seen && effect.capability != Capability::Tool;
                 question.effects.push(effect.clone());
             }
         }
@@ -44,7 +53,7 @@ impl Judge<'_> {
 impl Policy {
     /// The same policy, with `effects` allowed wherever it would ask about them. No deny is lifted.
     ///
-    /// A folder that exists is opened only to listing, unless `conduct` works through it.
+    /// A folder that exists is opened without what it holds, unless `conduct` works through it.
     pub fn with_approved(&self, effects: &[Effect], conduct: &Conduct) -> Self {
         let anchors = Anchors { workspace: &self.workspace, folders: &[], machine: &self.machine };
         let rule = |effect: &Effect| {
@@ -54,9 +63,8 @@ impl Policy {
             let rule = match &effect.target {
                 Target::File(path) => {
                     let path = path.as_path();
-                    let is_tree = conduct.trees.iter().any(|(used, root)| *used == effect.capability && root == path);
-                    let is_listed = effect.capability == Capability::FileRead && path.is_dir() && !is_tree;
-                    let except = is_listed.then(|| Scope::Paths(vec![PathPattern::entries_of(path)]));
+                    let except = (path.is_dir() && !conduct.works_through(effect))
+                        .then(|| Scope::Paths(vec![PathPattern::entries_of(path)]));
                     Rule { except: except.into_iter().collect(), ..allow(only(path)) }
                 }
                 Target::Socket(path) => allow(only(path.as_path())),

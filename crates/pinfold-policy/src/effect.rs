@@ -60,6 +60,15 @@ pub struct Conduct {
 }
 
 impl Conduct {
+    /// Whether `effect` is on a folder with all that it holds. To delete that, a program must read it too.
+    pub fn works_through(&self, effect: &Effect) -> bool {
+        let Target::File(path) = &effect.target else { return false };
+        let counts = |used| {
+            used == effect.capability || (used, effect.capability) == (Capability::FileDelete, Capability::FileRead)
+        };
+        self.trees.iter().any(|(used, root)| counts(*used) && root == path.as_path())
+    }
+
     /// Whether `effect` is one that the call may well not have.
     pub fn is_only_possible(&self, effect: &Effect) -> bool {
         effect.target == Target::Unseen && self.possible.contains(&effect.capability)

@@ -99,6 +99,14 @@ impl FileAccess {
         self.standpoint.policy.obeyed.iter().filter(|path| self.at(path).forbidden.contains(Access::WRITE))
     }
 
+    /// The paths that a person has approved deleting, for this run.
+    pub fn approved_removals(&self) -> Vec<PathBuf> {
+        let is_one =
+            |rule: &&Rule| rule.standing == Standing::Approved && rule.capabilities.contains(Capability::FileDelete);
+        let paths = self.rules().map(|(rule, _)| rule).filter(is_one).flat_map(|rule| rule.scope.paths());
+        paths.map(|pattern| pattern.split().0).filter(|path| self.at(path).access.contains(Access::DELETE)).collect()
+    }
+
     /// Whether git's folder is open by a `repo` rule where the file rules keep it closed.
     pub fn opens_git_folder(&self) -> bool {
         let Some(repository) = &self.standpoint.policy.repository else { return false };
@@ -202,8 +210,18 @@ impl<'a> Cursor<'a> {
 
     /// Whether an allow or a grant names exactly this path, rather than a folder above it.
     pub fn is_named(&self) -> bool {
-        let mut ending = self.index().ending(&self.position).filter(|mark| !mark.is_exception);
-        ending.any(|mark| self.files.rules().nth(mark.rule).is_some_and(|(rule, in_force)| in_force && rule.allows()))
+        self.is_named_by(|_| true)
+    }
+
+    /// Like [`Self::is_named`], without the baseline that every program gets.
+    pub fn is_named_by_the_user(&self) -> bool {
+        self.is_named_by(|rule| rule.standing != Standing::Baseline)
+    }
+
+    fn is_named_by(&self, counts: fn(&Rule) -> bool) -> bool {
+        let ending = self.index().ending(&self.position).filter(|mark| !mark.is_exception);
+        let mut rules = ending.filter_map(|mark| self.files.rules().nth(mark.rule));
+        rules.any(|(rule, in_force)| in_force && rule.allows() && counts(rule))
     }
 
     /// Whether an allow or a grant names this path, or spells out one through it.

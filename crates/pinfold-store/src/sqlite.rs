@@ -49,8 +49,17 @@ impl Sqlite {
 
     fn open(&self) -> Result<Connection> {
         let failed = failure(&self.path);
-        // SQLite would make it readable to others.
-        if self.is_new() {
+        // SQLite takes an emptied file for a new one. So the lock file has a length once the store has been set up.
+        let lock = self.path.with_extension("lock");
+        let mark = |length| disk::open(&lock).and_then(|file| file.set_len(length)).map_err(StoreError::at(&lock));
+        let has_length = |path: &Path| path.metadata().is_ok_and(|file| file.len() > 0);
+        if !self.is_new() && !has_length(&self.path) && has_length(&lock) {
+            return Err(StoreError::at(&self.path)(
+                "it has been emptied; restore it, or remove it to count from nothing",
+            ));
+        } else if self.is_new() {
+            mark(0)?;
+            // SQLite would make it readable to others.
             disk::open(&self.path).map_err(StoreError::at(&self.path))?;
         }
         let connection = Connection::open(&self.path).map_err(&failed)?;
@@ -68,6 +77,7 @@ impl Sqlite {
             connection
                 .execute_batch(&format!("PRAGMA journal_mode = WAL; BEGIN; {steps} {marks} COMMIT;"))
                 .map_err(&failed)?;
+            mark(1)?;
         }
         // A power cut may then lose the last changes, and can't damage the file.
         connection.execute_batch("PRAGMA synchronous = NORMAL").map_err(&failed)?;

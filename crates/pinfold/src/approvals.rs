@@ -80,6 +80,9 @@ impl Guard {
 
     /// Answers the call with this id, and logs that. It is for the operator, never for an agent.
     pub fn answer(&self, id: &str, answer: Answer) -> Result<Request, Error> {
+        if answer == Answer::Once && self.list(Wanted::Id(id))?.iter().any(|known| known.expires.is_none()) {
+            return Err(Error::Input(format!("`{id}` is approved for always; `pinfold reject {id}` takes that back")));
+        }
         let unknown = || {
             Error::Input(format!(
                 "no call `{id}` waits for an answer: it may have expired or been used; `pinfold approvals` lists those that do"

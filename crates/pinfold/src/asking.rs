@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pinfold_policy::{Decision, Effect, Target, Verdict};
+use pinfold_policy::{Capability, Decision, Effect, Target, Verdict};
 use pinfold_store::{Approval, ApprovalState, Time, Wanted, digest, later};
 
 use crate::approvals::{Answer, Request};
@@ -41,8 +41,7 @@ struct Binding {
 impl Guard {
     fn binding(&self, case: Case<'_>, review: &Review) -> Binding {
         let describe = |effect: &Effect| {
-            let is_tree = matches!(&effect.target, Target::File(path) if review.conduct.trees.iter().any(|(used, root)| *used == effect.capability && root == path.as_path()));
-            effect.describe(self.workspace()) + if is_tree { "/**" } else { "" }
+            effect.describe(self.workspace()) + if review.conduct.works_through(effect) { "/**" } else { "" }
         };
         let asked: Vec<String> = review.question.effects.iter().map(describe).collect();
         let caller = case.caller;
@@ -54,8 +53,18 @@ impl Guard {
             case.folder.display().to_string(),
         ];
         let call = digest(parts.iter().chain(&asked).chain(&review.decision.effects));
+        // A command's words mean something else in another folder, which a script may have gone to.
+        let changes = review.shown(case).effects.iter().map(|(effect, _)| effect).filter(|effect| {
+            matches!(effect.capability, Capability::FileWrite | Capability::FileDelete)
+                && matches!(&effect.target, Target::File(path) if !path.as_path().starts_with("/dev"))
+        });
+        let setting: Vec<_> = changes.map(describe).chain([case.folder.display().to_string()]).collect();
+        let key = |(effect, text): (&Effect, &String)| match effect.target {
+            Target::Command(_) => digest(setting.iter().chain([text])),
+            _ => digest([text]),
+        };
         let keys = match review.question.is_whole && !asked.is_empty() {
-            true => asked.iter().map(|effect| digest([effect])).collect(),
+            true => review.question.effects.iter().zip(&asked).map(key).collect(),
             false => vec![call.clone()],
         };
         Binding { digest: digest([call.as_str(), caller.agent]), asked, keys }
@@ -127,25 +136,32 @@ impl Guard {
         Ok(Some(approval))
     }
 
+    fn state_of(&self, approval: &Approval) -> Stored<Option<ApprovalState>> {
+        let mut books = self.memory.books(&approval.agent, &self.session);
+        let ledger = books.ledger()?;
+        Ok(ledger.store.approvals(Wanted::Id(&approval.id), ledger.now)?.pop().map(|found| found.state))
+    }
+
     /// Whether the call has got an answer by `deadline`. `None` if nobody is there to give one.
     pub(crate) fn wait(&self, approval: &Approval, deadline: Time) -> Stored<Option<bool>> {
         if let Some(approver) = self.approver.as_ref().filter(|_| self.upkeep.prompts) {
             let patience = Duration::from_millis(deadline.abs_diff(self.memory.now()));
             let answer = approver.0(&approval.clone().into(), patience).filter(|_| self.memory.now() < deadline);
-            return answer.map_or(Ok(Some(false)), |answer| self.give_answer(&approval.id, answer).map(|_| Some(true)));
+            // It may have been answered in the queue meanwhile. A no wins, wherever it was given.
+            return match (answer, self.state_of(approval)?) {
+                (None, Some(ApprovalState::Pending) | None) => Ok(Some(false)),
+                (None, _) | (_, Some(ApprovalState::Rejected)) => Ok(Some(true)),
+                (Some(answer), _) => self.give_answer(&approval.id, answer).map(|_| Some(true)),
+            };
         }
         let mut has_waited = false;
         loop {
             let is_attended = self.is_attended()?;
-            let mut books = self.memory.books(&approval.agent, &self.session);
-            let ledger = books.ledger()?;
-            let found = ledger.store.approvals(Wanted::Id(&approval.id), ledger.now)?;
-            if found.first().is_none_or(|found| found.state != ApprovalState::Pending) {
+            if self.state_of(approval)? != Some(ApprovalState::Pending) {
                 return Ok(Some(true));
-            } else if !is_attended || ledger.now >= deadline {
+            } else if !is_attended || self.memory.now() >= deadline {
                 return Ok(has_waited.then_some(false));
             }
-            drop(books);
             std::thread::sleep(POLL);
             has_waited = true;
         }

@@ -13,6 +13,8 @@ use crate::review::Case;
 /// How much of one text is kept, and of one field of a record, in bytes.
 const MAX_TEXT: usize = 4 << 10;
 const MAX_FIELD: usize = 64 << 10;
+/// The arguments that say what is run. An approver must see those to their end, so they may fill a field.
+const PROGRAMS: [&str; 6] = ["command", "cmd", "code", "script", "sql", "query"];
 /// Parts of the names of arguments whose values are secrets, whatever they look like.
 const SECRET_NAMES: [&str; 8] =
     ["password", "passwd", "passphrase", "secret", "token", "apikey", "privatekey", "authorization"];
@@ -75,29 +77,30 @@ impl Guard {
 
     /// `value` without its secrets, and cut short where it is long.
     pub(crate) fn for_the_record(&self, value: &Value) -> Value {
-        self.abridge(value, &mut { MAX_FIELD })
+        self.abridge(value, MAX_TEXT, &mut { MAX_FIELD })
     }
 
-    fn abridge(&self, value: &Value, room: &mut usize) -> Value {
+    fn abridge(&self, value: &Value, longest: usize, room: &mut usize) -> Value {
         *room = room.saturating_sub(8);
         let more = |count: usize| Value::from(format!("… and {count} more"));
         match value {
-            Value::String(text) => self.abridge_text(text, room).into(),
+            Value::String(text) => self.abridge_text(text, longest, room).into(),
             Value::Number(number) if self.log_secrets.find(&number.to_string()).is_some() => REDACTED.into(),
             Value::Array(items) => {
                 let mut kept: Vec<Value> =
-                    items.iter().map_while(|item| (*room > 0).then(|| self.abridge(item, room))).collect();
+                    items.iter().map_while(|item| (*room > 0).then(|| self.abridge(item, longest, room))).collect();
                 kept.extend((kept.len() < items.len()).then(|| more(items.len() - kept.len())));
                 kept.into()
             }
             Value::Object(fields) => {
                 let mut field = |(name, value): (&String, &Value)| {
                     let plain = name.to_lowercase().replace(['_', '-'], "");
+                    let longest = if PROGRAMS.contains(&plain.as_str()) { MAX_FIELD } else { longest };
                     let is_secret = value.is_string() && SECRET_NAMES.iter().any(|part| plain.ends_with(part));
                     (*room > 0).then(|| {
                         (
-                            self.abridge_text(name, room),
-                            if is_secret { REDACTED.into() } else { self.abridge(value, room) },
+                            self.abridge_text(name, MAX_TEXT, room),
+                            if is_secret { REDACTED.into() } else { self.abridge(value, longest, room) },
                         )
                     })
                 };
@@ -109,11 +112,11 @@ impl Guard {
         }
     }
 
-    fn abridge_text(&self, text: &str, room: &mut usize) -> String {
+    fn abridge_text(&self, text: &str, longest: usize, room: &mut usize) -> String {
         // Redacted first, so that the cut leaves no part of a secret.
         let mut clean = self.log_secrets.redact(text.get(..text.floor_char_boundary(MAX_FIELD)).unwrap_or_default());
-        if clean.len() > MAX_TEXT || text.len() > MAX_FIELD {
-            clean.truncate(clean.floor_char_boundary(MAX_TEXT));
+        if clean.len() > longest || text.len() > MAX_FIELD {
+            clean.truncate(clean.floor_char_boundary(longest));
             clean += &format!("… ({} bytes)", text.len());
         }
         *room = room.saturating_sub(clean.len() + 8);

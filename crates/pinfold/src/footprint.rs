@@ -5,9 +5,9 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use pinfold_policy::{Access, Cursor, SafetyPolicy};
+use pinfold_policy::{Access, Capability, Conduct, Cursor, SafetyPolicy, Target};
 
-/// The files in the workspace, and in the other folders that an allow names, that a sandbox may write.
+/// The files that a sandbox may write in the workspace, in the folders that an allow names, and where the call shows.
 pub(crate) struct Snapshot(HashMap<PathBuf, Entry>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,13 +29,20 @@ impl From<Metadata> for Entry {
 }
 
 impl Snapshot {
-    pub(crate) fn take(safety: &SafetyPolicy) -> Self {
-        let (mut files, workspace) = (HashMap::new(), safety.workspace());
+    pub(crate) fn take(safety: &SafetyPolicy, shown: &Conduct) -> Self {
+        let written = shown.effects.iter().filter_map(|(effect, _)| match &effect.target {
+            Target::File(path) if matches!(effect.capability, Capability::FileWrite | Capability::FileDelete) => {
+                Some(path.as_path()).filter(|path| !is_system(path))
+            }
+            _ => None,
+        });
+        let (mut files, roots) = (HashMap::new(), written.chain([safety.workspace()]).collect::<HashSet<_>>());
         let mut pending = vec![(PathBuf::from("/"), safety.allow_filesystem.root(), false)];
         while let Some((path, rules, is_inside)) = pending.pop() {
             let is_writable = |rules: &Cursor<'_>| rules.access.contains(Access::WRITE);
-            let is_inside =
-                is_inside || path == workspace || rules.is_named() && is_writable(&rules) && !is_system(&path);
+            let is_inside = is_inside
+                || roots.contains(&*path)
+                || rules.is_named_by_the_user() && is_writable(&rules) && !is_system(&path);
             let Ok(entry) = path.symlink_metadata() else { continue };
             let names: Vec<_> = match (entry.is_dir(), is_inside) {
                 (false, _) => {
@@ -47,7 +54,7 @@ impl Snapshot {
                     path.read_dir().into_iter().flatten().flatten().map(|inner| inner.file_name()).collect()
                 }
                 (true, false) => {
-                    let on_the_way = workspace.strip_prefix(&path).ok().and_then(|rest| rest.iter().next());
+                    let on_the_way = roots.iter().filter_map(|root| root.strip_prefix(&path).ok()?.iter().next());
                     rules
                         .spelled()
                         .into_iter()

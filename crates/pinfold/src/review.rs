@@ -85,7 +85,20 @@ impl Review {
     }
 
     pub(crate) fn safety(&self, case: Case<'_>) -> SafetyPolicy {
-        SafetyPolicy::new(&self.policy, Caller { past: &self.past, ..case.caller })
+        let trusted = Past { had: self.past.had.clone(), scores: Vec::new() };
+        let past = if !self.past.scores.is_empty() && self.is_plain_git(case) { &trusted } else { &self.past };
+        SafetyPolicy::new(&self.policy, Caller { past, ..case.caller })
+    }
+
+    /// Git writes a file by removing it first, and carries on if it can't. So low trust must hold such a call by what it
+    /// shows, as it does outside a sandbox, and not through the kernel.
+    fn is_plain_git(&self, case: Case<'_>) -> bool {
+        let (shown, caller) = (self.shown(case), Caller { past: &self.past, sandboxed: false, ..case.caller });
+        shown.effects.iter().any(|(effect, _)| effect.capability == Capability::RepoWrite)
+            && shown.opaque.is_none()
+            && shown.unread.is_none()
+            && shown.effects.iter().all(|(effect, _)| effect.capability != Capability::FileDelete)
+            && self.policy.judge(caller).decide_call(shown).verdict != Verdict::Deny
     }
 
     /// All that the call shows, with what a sandbox would be left to judge.
@@ -112,17 +125,19 @@ impl Guard {
         let Some(kind) = found.filter(|_| review.decision.verdict != Verdict::Deny) else {
             return;
         };
-        let effects = || review.shown(case).effects.iter().map(|(effect, _)| effect);
+        let shown = review.shown(case);
         let is_shut = case.caller.sandboxed && review.safety(case).allow_network.reach() == Reach::Nothing;
-        let mut hosts = effects().filter(|effect| effect.capability == Capability::Network && !is_shut).peekable();
-        let way_out = match hosts.peek() {
-            Some(_) => hosts.find(|effect| !self.policy.may_send_secrets(effect)),
-            None => effects().find(|effect| {
-                matches!(effect.capability, Capability::MessageSend | Capability::ServiceWrite)
-                    && !review.shown(case).is_only_possible(effect)
-            }),
-        };
-        if let Some(effect) = way_out.map(|effect| effect.describe(self.workspace())) {
+        let mut effects = shown.effects.iter().map(|(effect, _)| effect);
+        let has_host = !is_shut && effects.clone().any(|effect| effect.capability == Capability::Network);
+        let way_out = effects.find(|effect| match effect.capability {
+            Capability::Network => !is_shut && !self.policy.may_send_secrets(effect),
+            Capability::MessageSend => !shown.is_only_possible(effect),
+            // The service is the host, where the call shows one.
+            Capability::ServiceWrite => !has_host && !shown.is_only_possible(effect),
+            _ => false,
+        });
+        let program = || shown.opaque.as_ref().filter(|_| !is_shut).map(|_| "a program that it starts".to_owned());
+        if let Some(effect) = way_out.map(|effect| effect.describe(self.workspace())).or_else(program) {
             let remedy = "leave it out, or name the host in `send_to` under [secrets]";
             review.deny(
                 Decision::refusal(&format!(

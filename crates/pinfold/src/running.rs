@@ -1,7 +1,7 @@
 //! Decides on a command, runs it confined, and accounts for it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pinfold_analyze::Context;
@@ -69,13 +69,15 @@ impl Guard {
         let is_short_of_time = time_left.is_some_and(|left| safety.timeout.is_none_or(|timeout| left < timeout));
         safety.timeout = if is_short_of_time { time_left } else { safety.timeout };
         safety.allow_network.is_watched = self.enforced.is_some();
-        let mut job = self.job(run);
+        let hidden = Arc::new(OnceLock::new());
+        let mut job = self.job(run, &hidden);
         let strict = || SafetyPolicy::new(&self.policy, Caller { past: &review.past, ..case.caller });
         let witness = self.enforced.as_ref().map(|_| Witness::new(strict(), job.observer.clone()));
         job.witness = witness.clone().map(|witness| Arc::new(move |effect| witness.see(effect)) as _);
         let is_measured =
             ticket.paid.iter().any(|(resource, _)| matches!(resource, Resource::FilesCreated | Resource::BytesWritten));
-        let before = is_measured.then(|| Snapshot::take(&safety));
+        let snapshot = || Snapshot::take(&safety, review.shown(case));
+        let before = is_measured.then(snapshot);
 
         let mut outcome = match self.execute(run, job, &safety) {
             Ok(outcome) => outcome,
@@ -89,6 +91,7 @@ impl Guard {
                 Some("it used up what the budget `max_time` had left, so its output is cut short".to_owned());
         }
         outcome.hints.extend(self.closed_repository(&safety.allow_filesystem).filter(|_| outcome.exit_code != 0));
+        outcome.hints.extend(hidden.get().map(|kind| format!("its output held {kind}, which has been redacted")));
         let found = witness.map(|witness| witness.take());
         outcome.observed = found.iter().flat_map(|found| found.refused.clone()).collect();
         for violation in outcome.violations.iter_mut().chain(&mut outcome.observed) {
@@ -96,7 +99,7 @@ impl Guard {
         }
 
         let mut used = vec![(Resource::TimeMs, outcome.usage.wall_ms)];
-        if let Some((files, bytes)) = before.map(|before| Snapshot::take(&safety).since(&before)) {
+        if let Some((files, bytes)) = before.map(|before| snapshot().since(&before)) {
             used.extend([(Resource::FilesCreated, files), (Resource::BytesWritten, bytes)]);
         }
         let record = json!({
@@ -112,14 +115,18 @@ impl Guard {
         Ok(outcome)
     }
 
-    /// The run's job, with secrets kept out of all that it says.
-    fn job(&self, run: &Run) -> Job {
+    /// The run's job, with secrets kept out of all that it says. `hidden` gets the kind of the first in its output.
+    fn job(&self, run: &Run, hidden: &Arc<OnceLock<&'static str>>) -> Job {
         let mut job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job.clone() };
         if !self.secrets.is_empty() {
-            let secrets = self.secrets.clone();
+            let (secrets, hidden) = (self.secrets.clone(), Arc::clone(hidden));
             job.filter = Some(Arc::new(move || -> Filter {
-                let mut redactor = secrets.redactor();
-                Box::new(move |chunk, is_last| redactor.pass(chunk, is_last))
+                let (mut redactor, hidden) = (secrets.redactor(), Arc::clone(&hidden));
+                Box::new(move |chunk, is_last| {
+                    let clean = redactor.pass(chunk, is_last);
+                    redactor.found().map(|kind| hidden.set(kind));
+                    clean
+                })
             }));
             let secrets = self.secrets.clone();
             job.observer = job.observer.map(|inner| {

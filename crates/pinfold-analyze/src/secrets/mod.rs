@@ -75,9 +75,18 @@ impl Secrets {
         }
     }
 
-    /// `text` without its secrets.
+    /// `text` without its secrets. A word that is one when percent-decoded goes whole.
     pub fn redact(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.redactor().pass(text.as_bytes(), true)).into_owned()
+        let clean = String::from_utf8_lossy(&self.redactor().pass(text.as_bytes(), true)).into_owned();
+        if !clean.contains('%') || self.find(&clean).is_none() {
+            return clean;
+        }
+        let ends_word = |c: char| !c.is_ascii_alphanumeric() && !"%_-.+".contains(c);
+        let pieces = clean.split_inclusive(ends_word).flat_map(|piece| {
+            let (word, end) = piece.split_at(piece.trim_end_matches(ends_word).len());
+            [if word.contains('%') && self.find(word).is_some() { REDACTED } else { word }, end]
+        });
+        pieces.collect()
     }
 
     /// What kind of secret `text` holds that no call may send, as it stands or percent-encoded.
@@ -113,6 +122,11 @@ impl Redactor {
         self.buffer.drain(..old);
         (self.passed, self.dropped) = (at - old, self.dropped + old);
         clean
+    }
+
+    /// The kind of the first secret that it has redacted.
+    pub fn found(&self) -> Option<&'static str> {
+        self.found
     }
 
     /// The longest secret that starts at `at`.

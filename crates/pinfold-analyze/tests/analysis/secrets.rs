@@ -24,8 +24,22 @@ fn samples() -> Vec<(String, String)> {
     samples.extend(
         ["\n", "\r\n", "\\n", "\n    12\t", "\n  "].map(|separator| (key(separator), "-----BEGIN#".to_owned())),
     );
+    let lines = [&BODY.repeat(2)[..64]; 3].join("|");
+    for prefix in ["\nkeys/id_rsa:12:", "\r\n^1a2b3c4 (Zoë 2026-01-01 7) ", "\\n\" +\n  \""] {
+        for header in ["", "Proc-Type: 4,ENCRYPTED|DEK-Info: AES-128-CBC,0A||"] {
+            let key =
+                format!("-----BEGIN RSA PRIVATE{}KEY-----|{header}{lines}|Ab==|-----END RSA PRIVATE KEY-----", ' ');
+            samples.push((key.replace('|', prefix), "-----BEGIN#".to_owned()));
+        }
+    }
     samples.extend(
         [
+            (format!("aws_secret_access_key   = {BODY}/+9z"), "aws_secret_access_key#"),
+            (format!("authorization: bearer {BODY}"), "authorization: bearer#"),
+            (format!("Authorization: Basic {BODY}"), "Authorization:#"),
+            (format!("ASIA{}", "ABCD2345".repeat(2)), "ASIA#"),
+            (format!("sk-team-{BODY}"), "sk-#"),
+            ("redis://:1234@db".to_owned(), "redis://#db"),
             (format!("{}\n{BODY}\nNext words", key("\n").lines().next().unwrap()), "-----BEGIN#\nNext words"),
             (format!("AKIA{}", "ABCD2345".repeat(2)), "AKIA#"),
             (format!("aws_secret_access_key = {BODY}/+9z"), "aws_secret_access_key#"),
@@ -42,7 +56,12 @@ fn samples() -> Vec<(String, String)> {
     samples
 }
 
-const PLAIN: [&str; 12] = [
+const PLAIN: [&str; 17] = [
+    "http://localhost:3000?email=bob@example.com",
+    "http://localhost:8080,alice@example.com,42",
+    "sk-learn-GradientBoostingClassifier",
+    "ASIAPACIFICREGION2024",
+    "SG.SecurityGroupIngress.AuthorizeSecurityGroup",
     "task-0123456789abcdefghij0123",
     "sk-learn-is-a-library-with-a-long-name",
     "ghp_short",
@@ -123,4 +142,9 @@ fn a_key_may_not_be_sent_and_a_login_may() {
     assert_eq!(secrets().find(&format!("https://ann:ghp_{BODY}@example.org")), Some("a GitHub token"));
     assert_eq!(secrets().find("shop-123456"), Some("a secret"));
     assert_eq!(secrets().find(&format!("psql postgres://ann:hunter2@db; Bearer {BODY}")), None);
+}
+
+#[test]
+fn a_percent_encoded_secret_is_redacted_and_other_escapes_stay() {
+    assert_eq!(secrets().redact(&format!("/a%20b?t=ghp%5F{BODY}&é=1")), "/a%20b?t=[REDACTED]&é=1");
 }

@@ -19,8 +19,14 @@ pub(super) fn log(options: &Options, asked: &Log) -> Exit {
         return verify(options, &guard);
     }
     let (mut records, mut held, mut last, mut code) = (guard.records()?, VecDeque::new(), asked.last, 0);
+    let mut next = None;
     loop {
         for record in records.by_ref() {
+            let number = record.as_ref().ok().and_then(|record| record.get("seq")?.as_u64());
+            if let Some(missed @ 1..) = number.zip(next).map(|(number, next)| number.saturating_sub(next)) {
+                print::remark(&format!("{missed} records are missing here: rotation may have dropped them unread"));
+            }
+            next = number.map(|number| number.saturating_add(1));
             match record {
                 Ok(record) if is_wanted(&record, options, asked) => held.push_back(record),
                 Ok(_) => {}

@@ -135,7 +135,7 @@ fn a_secret_is_redacted_from_a_stream_across_its_writes() {
     assert_has!(user.sh("pinfold run -- sh leak.sh").ok(), "a1B2a1B2a1B2");
     user.policy(&format!("{CODING}\nsecrets.patterns = ['shop-[0-9]{{6}}']"));
     let ran = user.sh("pinfold run -- sh leak.sh");
-    assert_eq!((ran.out.as_str(), ran.err.as_str()), ("a ghp_[REDACTED] b\nghp_", "[REDACTED]"));
+    assert_eq!((ran.out.as_str(), ran.err.split("pinfold:").next()), ("a ghp_[REDACTED] b\nghp_", Some("[REDACTED]")));
     assert_eq!(user.sh("pinfold run --json -- sh leak.sh").json()["stdout"], ran.out);
 }
 
@@ -191,5 +191,82 @@ fn observing_a_program_gives_a_policy_under_which_it_still_works() {
         let ran = user.sh("pinfold run -- sh job.sh").exits(0);
         assert_eq!((ran.out.as_str(), ran.err.lines().count()), ("OUTSIDE\nhello\n", 1), "{}", ran.err);
         user.write("job.sh", "cat docs/other.md").sh("pinfold run -- sh job.sh").failed();
+    }
+}
+
+#[test]
+fn an_approved_write_to_a_folder_does_not_open_what_it_holds() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(CODING).write("w.sh", "echo new > ../outside/notes.txt");
+    for (shown, left) in [("../outside", "OUTSIDE\n"), ("../outside/notes.txt", "new\n")] {
+        let call = format!("pinfold run -- sh -c 'touch {shown}; unseen sh w.sh; true'");
+        approve(&user, &call);
+        user.sh(&call).ok();
+        assert_eq!(user.read("../outside/notes.txt"), left);
+    }
+}
+
+#[test]
+fn files_that_a_run_names_are_charged_wherever_they_are() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy("default = 'allow'\nlimits.max_files_created = 9");
+    user.sh("pinfold run -- touch ../outside/a ../outside/b ../outside/notes.txt").ok();
+    assert_eq!(status(&user)["budgets"][0]["used"], 2);
+}
+
+#[test]
+fn nothing_is_suggested_from_a_log_that_has_been_edited() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(CODING).sh("pinfold run -- true && pinfold suggest").ok();
+    user.sh("sed -i s/exec:true/network/ $(find $PINFOLD_STATE_DIR -name '*.jsonl')").ok();
+    assert_has!(user.sh("pinfold suggest").exits(2).err, "can't be trusted");
+}
+
+#[test]
+fn a_new_agent_can_change_branches_and_still_not_delete() {
+    need!("git");
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(&format!("{CODING}\n[trust]\ngain = 0"));
+    user.sh("git init -q . && git config user.name a && git config user.email a@b.c && git add README.md && git commit -qm a").ok();
+    user.sh("git checkout -qb next && echo next > README.md && git commit -qam b && git checkout -q -").ok();
+    user.sh("pinfold run -- git checkout -q next && echo more >> README.md && pinfold run -- git stash -q").ok();
+    user.sh("pinfold run -- sh -c 'git gc -q; unseen rm README.md'").failed();
+    user.write("list", "README.md").sh("pinfold run -- sh -c 'git gc -q; rm $(cat list)'").failed();
+    assert_eq!(user.read("README.md"), "next\n");
+}
+
+#[test]
+fn a_suggestion_lets_a_build_make_its_output_anew() {
+    let Some(user) = User::with_sandbox() else { return };
+    let build = "pinfold run -- unseen sh -ec 'mkdir -p out; echo made > out/m; cat out/m'";
+    user.policy("mode = 'observe'").sh(build).ok();
+    let suggested = user.sh("rm -r out; pinfold suggest").ok();
+    assert_eq!(user.policy(&suggested.replace("version = 1", "")).sh(build).ok(), "made\n", "{suggested}");
+}
+
+#[test]
+fn a_run_says_when_its_output_has_been_redacted() {
+    let Some(user) = User::with_sandbox() else { return };
+    user.policy(CODING).write("url", "postgres://ann:hunter2@db");
+    assert_has!(user.sh("pinfold run -- cat url").exits(0).err, "a password in a URL, which has been redacted");
+    assert_eq!(user.sh("pinfold run -- cat README.md").exits(0).err, "");
+}
+
+#[test]
+fn an_approved_call_can_make_move_and_remove_entries_of_a_closed_folder() {
+    need!("tar");
+    for user in User::each() {
+        user.policy(CODING).sh("mkdir -p ../outside/d/e && chmod -R a+rwX ../outside").ok();
+        for (command, left) in [
+            ("tar cf ../outside/x.tar README.md", "d notes.txt x.tar"),
+            ("mv ../outside/x.tar ../outside/y.tar", "d notes.txt y.tar"),
+            ("rm -r ../outside/d", "notes.txt y.tar"),
+            ("sh -c 'rm ../outside/y.tar && ! unseen rm -f ../outside/notes.txt'", "notes.txt"),
+        ] {
+            let call = format!("pinfold run -- {command}");
+            approve(&user, &call);
+            user.sh(&call).exits(0);
+            assert_eq!(user.sh("echo $(ls ../outside)").ok().trim(), left);
+        }
     }
 }

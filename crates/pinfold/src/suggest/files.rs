@@ -25,8 +25,27 @@ impl Files {
 
     /// The entries of `allow`.
     pub(super) fn rules(&self, policy: &Policy) -> Vec<String> {
-        let chosen: BTreeMap<_, _> =
+        let mut chosen: BTreeMap<_, _> =
             self.used.iter().map(|(used, paths)| (*used, folders(policy, paths, *used))).collect();
+        // A sandbox can't be given a file that doesn't exist yet, as a build's output doesn't, apart from its folder.
+        let written = chosen.get(&Capability::FileWrite).cloned().unwrap_or_default();
+        let is_written = |path: &Path| self.used.get(&Capability::FileWrite).is_some_and(|all| all.contains(path));
+        for paths in chosen.values_mut() {
+            let folder = |path: &Path| written.iter().find(|folder| is_written(path) && path.starts_with(folder));
+            *paths = paths.iter().map(|path| folder(path).unwrap_or(path).clone()).collect();
+        }
+        // Nor can it be let to read a new entry, unless it may read the folder above.
+        if let Some(read) = chosen.get_mut(&Capability::FileRead) {
+            let holds_one = |folder: &Path| {
+                self.used.get(&Capability::FileWrite).into_iter().flatten().any(|path| path.parent() == Some(folder))
+            };
+            let is_made =
+                |path: &PathBuf| path.parent() == Some(policy.workspace()) && holds_one(path) && is_written(path);
+            if read.iter().any(is_made) {
+                read.retain(|path| !path.starts_with(policy.workspace()));
+                read.insert(policy.workspace().to_owned());
+            }
+        }
         let mut rules = Vec::new();
         for (capability, paths) in &chosen {
             for path in paths {

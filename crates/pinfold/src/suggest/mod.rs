@@ -62,6 +62,9 @@ impl Guard {
     ///
     /// What the present policy denies by a rule stays denied.
     pub fn suggest(&self, agent: Option<&str>) -> Result<Suggestion, Error> {
+        if let Some(fault) = self.verify_log()?.fault {
+            return Err(Error::Input(format!("the log can't be trusted: {}; see `pinfold log verify`", fault.reason)));
+        }
         let mut needs = Needs::default();
         for record in self.records()? {
             let record = record?;

@@ -6,7 +6,7 @@ use pinfold::{Answer, Call, Verdict};
 use pinfold_testkit::{assert_has, eventually};
 use serde_json::json;
 
-use crate::office::{Office, fetch, make, read, token, write};
+use crate::office::{Office, fetch, make, read, shell, token, write};
 
 const URL: &str = "https://example.org/a";
 
@@ -148,4 +148,42 @@ fn nobody_is_asked_about_a_call_that_a_budget_refuses_and_the_queue_is_bounded()
     let guard = office.guard();
     let verdicts: Vec<_> = (0..201).map(|number| make(&guard, &fetch(&format!("{URL}{number}"))).verdict).collect();
     assert_eq!((&verdicts[199..], guard.approvals().unwrap().len()), (&[Verdict::Ask, Verdict::Deny][..], 200));
+}
+
+#[test]
+fn always_for_a_command_covers_neither_hidden_words_nor_another_folder() {
+    let office = Office::new("ask = ['exec:rm']");
+    office.guard().answer(&asks(&office, &shell("rm \"$(cat list)\"")), Answer::Always).unwrap();
+    office.allows(&shell("rm \"$(cat list)\""));
+    asks(&office, &shell("rm \"$(cat other)\""));
+
+    let id = asks(&office, &shell("rm a"));
+    office.guard().answer(&id, Answer::Always).unwrap();
+    assert_has!(office.guard().answer(&id, Answer::Once).unwrap_err(), "approved for always");
+    (0..2).for_each(|_| office.allows(&shell("true; rm a")));
+    asks(&office, &shell("cd src; rm a"));
+}
+
+#[test]
+fn the_approver_and_the_log_get_a_long_command_to_its_end() {
+    let office = Office::new("ask = ['exec:rm']");
+    let command = format!(": {}; rm a # THE END", "a".repeat(9000));
+    asks(&office, &shell(&command));
+    assert_eq!(office.guard().approvals().unwrap()[0].arguments["command"], command);
+    assert_eq!(office.records()[0]["arguments"]["command"], command);
+}
+
+#[test]
+fn an_answer_in_the_queue_counts_while_a_prompt_waits_and_a_no_wins() {
+    let office = Office::new("ask = ['network']");
+    for (queued, typed, verdict) in [
+        (Answer::Once, None, Verdict::Allow),
+        (Answer::Reject, Some(Answer::Once), Verdict::Deny),
+        (Answer::Once, Some(Answer::Reject), Verdict::Deny),
+    ] {
+        let operator = office.guard();
+        let prompting =
+            office.builder().approver(move |request, _| operator.answer(&request.id, queued).ok().and(typed));
+        assert_eq!(make(&prompting.build().unwrap(), &fetch(URL)).verdict, verdict);
+    }
 }

@@ -177,3 +177,13 @@ fn a_policy_with_no_counters_never_opens_the_database() {
         assert_eq!(office.site.has("../state/state.db"), is_opened, "{policy}");
     }
 }
+
+#[test]
+fn an_emptied_store_is_not_taken_for_a_new_one() {
+    let office = Office::new("limits.max_calls = 1");
+    office.allows(&read("README.md"));
+    office.site.shell(": > ../state/state.db");
+    assert_has!(office.denies(&read("README.md")), "has been emptied");
+    office.site.shell("rm ../state/state.db");
+    office.allows(&read("README.md"));
+}

@@ -8,6 +8,7 @@ mod blind;
 mod inet;
 mod names;
 mod notice;
+mod removal;
 mod unix;
 mod witness;
 

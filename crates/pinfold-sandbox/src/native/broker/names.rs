@@ -1,5 +1,6 @@
 //! Judges the creation and removal of names, for the rules that mounts and Landlock can't hold: a deny on a name that
-//! doesn't exist yet, and writing without deleting. It also creates an allowed path whose folder is read-only.
+//! doesn't exist yet, and writing without deleting. It also creates an allowed path, or removes an approved one, whose
+//! folder is read-only.
 //!
 //! The two refusals stop a program that does such a thing in the ordinary way. One that races the check gets past
 //! it, and the outcome says so.
@@ -45,6 +46,9 @@ pub(super) enum Creates {
     Nothing,
     /// The flags follow the path, then the mode.
     ByOpening(Name),
+    /// An opening with fixed flags. The mode follows the path.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    File(Name),
     /// The mode follows the path.
     Folder(Name),
     Other(Name),
@@ -81,7 +85,7 @@ pub(crate) const NAME_CALLS: &[NameCall] = &[
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_open, None, Creates::ByOpening(Name(None, 0))),
     #[cfg(target_arch = "x86_64")]
-    call(libc::SYS_creat, None, Creates::Other(Name(None, 0))),
+    call(libc::SYS_creat, None, Creates::File(Name(None, 0))),
     #[cfg(target_arch = "x86_64")]
     call(libc::SYS_mkdir, None, Creates::Folder(Name(None, 0))),
     #[cfg(target_arch = "x86_64")]
@@ -129,8 +133,13 @@ impl Broker {
             if !files.at(&path).access.contains(Access::DELETE) && !is_own() {
                 return Err(self.refuse_name(Capability::FileDelete, path));
             }
+            if let Some(reply) = self.remove_approved(notice, call, &path, &names.brokered) {
+                return reply;
+            }
         }
-        let (Creates::ByOpening(name) | Creates::Folder(name) | Creates::Other(name)) = call.creates else {
+        let (Creates::ByOpening(name) | Creates::File(name) | Creates::Folder(name) | Creates::Other(name)) =
+            call.creates
+        else {
             return Ok(Reply::Continue);
         };
         let Some((path, false)) = self.locate(notice, name) else { return Ok(Reply::Continue) };
@@ -154,6 +163,9 @@ impl Broker {
                 let asked = OFlags::from_bits_truncate(name.next(notice, 1) as u32);
                 self.create_file(notice, &path, asked, mode(name.next(notice, 2)))
             }
+            Creates::File(name) if is_awaited => {
+                self.create_file(notice, &path, OFlags::WRONLY, mode(name.next(notice, 1)))
+            }
             _ => Ok(Reply::Continue),
         }
     }
@@ -172,7 +184,7 @@ impl Broker {
             Creates::Folder(name) => {
                 Some(make_folder(&self.write_only(&name.read(notice)?, masked)?, name.next(notice, 1)))
             }
-            Creates::Other(_) | Creates::Nothing => None,
+            Creates::File(_) | Creates::Other(_) | Creates::Nothing => None,
         }
     }
 
@@ -199,7 +211,7 @@ impl Broker {
     }
 
     /// Makes a path writable that has just been created.
-    fn open_up(&self, path: &Path) -> Result<()> {
+    pub(super) fn open_up(&self, path: &Path) -> Result<()> {
         let (from, to) = (Place::view(path), Place::view(path));
         let bind = Action::Bind { from, to, set: WRITABLE, clear: MountAttrFlags::MOUNT_ATTR_RDONLY };
         self.sandbox.init.enter(ThreadNameSpaceType::MOUNT, &[Step(bind, Need::Always)], &self.sandbox.slots)

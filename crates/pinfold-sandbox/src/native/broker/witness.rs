@@ -18,7 +18,7 @@ impl Broker {
             Creates::Nothing => return,
             Creates::ByOpening(name) => (name, name.next(notice, 1)),
             Creates::Folder(name) => (name, libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL),
-            Creates::Other(name) => (name, libc::O_WRONLY | libc::O_CREAT),
+            Creates::File(name) | Creates::Other(name) => (name, libc::O_WRONLY | libc::O_CREAT),
         };
         let path = match self.existing(notice, name) {
             Some(path) => Some(path).filter(|_| flags & (libc::O_PATH | libc::O_EXCL) == 0),

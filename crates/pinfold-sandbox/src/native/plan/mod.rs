@@ -55,11 +55,13 @@ pub(super) struct Brokered {
     pub awaited: Vec<PathBuf>,
     /// Masked paths at or beneath which something may be written.
     pub write_only: Vec<PathBuf>,
+    /// Paths that a person has approved deleting, whose folders may well be read-only.
+    pub removable: Vec<PathBuf>,
 }
 
 impl Brokered {
     pub(super) fn is_empty(&self) -> bool {
-        self.awaited.is_empty() && self.write_only.is_empty()
+        self.awaited.is_empty() && self.write_only.is_empty() && self.removable.is_empty()
     }
 }
 
@@ -82,7 +84,8 @@ impl Plan {
         let needed = [job.folder.as_path(), policy.workspace()];
         let keep: Vec<&Path> = fixed.into_iter().chain(needed).collect();
         let root = survey(&policy.allow_filesystem, &keep, &thorough)?;
-        let plan = Self { environment: policy.env.clone(), ..Self::default() };
+        let brokered = Brokered { removable: policy.allow_filesystem.approved_removals(), ..Brokered::default() };
+        let plan = Self { environment: policy.env.clone(), brokered, ..Self::default() };
         let mut planner = Planner { policy, job, abi, root: &root, plan, pins: Vec::new(), covers: 0 };
 
         let is_writable = root.inside.intersects(Access::CHANGE);
