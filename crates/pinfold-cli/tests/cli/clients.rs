@@ -50,7 +50,7 @@ fn psql_reaches_an_allowed_database() {
     let socket = format!("'network:unix:../outside/.s.PGSQL.{port}'");
     for (host, rule) in [("db.localhost", format!("'network:db.localhost:{port}'")), ("$PWD/../outside", socket)] {
         let query = format!("pinfold run -- psql -XAt -h {host} -p {port} -U test postgres -c 'select 6 * 7'");
-        user.policy(CODING).sh(&query).failed();
+        user.policy(CODING).sh(&query.replace("psql", "unseen psql")).failed();
         assert_eq!(user.policy(&allowing(&rule)).sh(&query).ok(), "42\n");
     }
     // Killed outright, it would leave its shared memory behind.

@@ -122,10 +122,9 @@ fn curl_reaches_a_loopback_server_only_with_its_rule() {
     for user in User::each() {
         let server = Server::http();
         let curl = format!("pinfold run -- curl -sS http://127.0.0.1:{}/", server.port);
-        assert_has!(
-            user.policy(CODING).sh(&curl).failed(),
-            format!("pinfold: network:127.0.0.1:{} needs approval", server.port)
-        );
+        let refusal = format!("pinfold: network:127.0.0.1:{} needs approval", server.port);
+        assert_has!(user.policy(CODING).sh(&curl).exits(126).err, refusal);
+        assert_has!(user.sh(&curl.replace("curl", "unseen curl")).failed(), refusal);
         assert!(server.heard().is_empty());
         assert_eq!(
             user.policy(&format!("{CODING}\nallow = ['network:127.0.0.1:{}']", server.port)).sh(&curl).ok(),
