@@ -117,7 +117,11 @@ impl Store for Sqlite {
 impl Open<'_> {
     fn with<T>(&self, sql: &str, run: impl FnOnce(&mut rusqlite::Statement<'_>) -> rusqlite::Result<T>) -> Result<T> {
         let connection = self.connection.as_ref().ok_or_else(|| StoreError::at(self.path)("it isn't open"))?;
-        connection.prepare_cached(sql).and_then(|mut statement| run(&mut statement)).map_err(failure(self.path))
+        let mut statement = connection.prepare_cached(sql).map_err(failure(self.path))?;
+        let result = run(&mut statement).map_err(failure(self.path));
+        #[cfg(test)]
+        tests::STEPS.set(tests::STEPS.get() + statement.reset_status(rusqlite::StatementStatus::VmStep));
+        result
     }
 
     fn change(&self, sql: &str, values: impl Params) -> Result<()> {
@@ -179,10 +183,13 @@ impl Transaction for Open<'_> {
     fn add(&mut self, series: &str, amount: u64, now: Time, expires: Time) -> Result<()> {
         // A few at a time, so that no call pays for a long window's end.
         let old = "SELECT workspace, agent, series, expires, total FROM amounts WHERE expires <= ?1 LIMIT 16";
-        self.change(
-            &format!("DELETE FROM amounts WHERE (workspace, agent, series, expires, total) IN ({old})"),
-            [now],
-        )?;
+        // One statement with `IN` would read the whole table.
+        for key in self.all::<(String, String, String, Time, i64)>(old, [now], |row| row.try_into())? {
+            self.change(
+                &format!("DELETE FROM amounts WHERE {OWN} AND series = ?3 AND expires = ?4 AND total = ?5"),
+                key,
+            )?;
+        }
         let (amount, (latest, total)) =
             (amount.min(MAX_AMOUNT).cast_signed(), self.last(series)?.unwrap_or((expires, 0)));
         // The order holds even if the clock has gone back.
@@ -250,5 +257,30 @@ impl Drop for Open<'_> {
         if is_unfinished && self.change("ROLLBACK", []).is_err() {
             *self.connection = None;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    thread_local! {
+        /// How many instructions SQLite has carried out.
+        pub(super) static STEPS: std::cell::Cell<i32> = const { std::cell::Cell::new(0) };
+    }
+
+    #[test]
+    fn a_full_window_takes_no_more_steps_than_a_nearly_empty_one() {
+        let store = Sqlite::blank().unwrap();
+        let mut open = store.begin(Owner { workspace: "w", agent: "a" }).unwrap();
+        let mut steps = |now| {
+            STEPS.set(0);
+            open.add("calls", 1, now, now + 10_000).unwrap();
+            assert_eq!(open.sum("calls", now).unwrap(), now.unsigned_abs() + 1);
+            assert_eq!(open.freed_at("calls", now, 1).unwrap(), Some(10_000));
+            STEPS.get()
+        };
+        let all: Vec<_> = (0..1000).map(&mut steps).collect();
+        assert_eq!(all.last(), all.get(2));
     }
 }
