@@ -60,6 +60,14 @@ pub struct Conduct {
 }
 
 impl Conduct {
+    /// Each write or deletion of a file that it names, with that file.
+    pub fn changes(&self) -> impl Iterator<Item = (&Effect, &Path)> {
+        self.effects.iter().filter_map(|(effect, _)| match (effect.capability, &effect.target) {
+            (Capability::FileWrite | Capability::FileDelete, Target::File(path)) => Some((effect, path.as_path())),
+            _ => None,
+        })
+    }
+
     /// Whether `effect` is on a folder with all that it holds. To delete that, a program must read it too.
     pub fn works_through(&self, effect: &Effect) -> bool {
         let Target::File(path) = &effect.target else { return false };

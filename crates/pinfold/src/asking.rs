@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pinfold_policy::{Capability, Decision, Effect, Target, Verdict};
+use pinfold_policy::{Decision, Effect, Target, Verdict};
 use pinfold_store::{Approval, ApprovalState, Time, Wanted, digest, later};
 
 use crate::approvals::{Answer, Request};
@@ -54,10 +54,8 @@ impl Guard {
         ];
         let call = digest(parts.iter().chain(&asked).chain(&review.decision.effects));
         // A command's words mean something else in another folder, which a script may have gone to.
-        let changes = review.shown(case).effects.iter().map(|(effect, _)| effect).filter(|effect| {
-            matches!(effect.capability, Capability::FileWrite | Capability::FileDelete)
-                && matches!(&effect.target, Target::File(path) if !path.as_path().starts_with("/dev"))
-        });
+        let changes =
+            review.shown(case).changes().filter(|(_, path)| !path.starts_with("/dev")).map(|(effect, _)| effect);
         let setting: Vec<_> = changes.map(describe).chain([case.folder.display().to_string()]).collect();
         let key = |(effect, text): (&Effect, &String)| match effect.target {
             Target::Command(_) => digest(setting.iter().chain([text])),

@@ -5,7 +5,7 @@ use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use pinfold_policy::{Access, Capability, Conduct, Cursor, SafetyPolicy, Target};
+use pinfold_policy::{Access, Conduct, Cursor, SafetyPolicy};
 
 /// The files that a sandbox may write in the workspace, in the folders that an allow names, and where the call shows.
 pub(crate) struct Snapshot(HashMap<PathBuf, Entry>);
@@ -30,12 +30,7 @@ impl From<Metadata> for Entry {
 
 impl Snapshot {
     pub(crate) fn take(safety: &SafetyPolicy, shown: &Conduct) -> Self {
-        let written = shown.effects.iter().filter_map(|(effect, _)| match &effect.target {
-            Target::File(path) if matches!(effect.capability, Capability::FileWrite | Capability::FileDelete) => {
-                Some(path.as_path()).filter(|path| !is_system(path))
-            }
-            _ => None,
-        });
+        let written = shown.changes().map(|(_, path)| path).filter(|path| !is_system(path));
         let (mut files, roots) = (HashMap::new(), written.chain([safety.workspace()]).collect::<HashSet<_>>());
         let mut pending = vec![(PathBuf::from("/"), safety.allow_filesystem.root(), false)];
         while let Some((path, rules, is_inside)) = pending.pop() {

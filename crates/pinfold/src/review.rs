@@ -42,6 +42,11 @@ impl Case<'_> {
     }
 }
 
+/// The same past, under which no rule for low trust holds.
+fn without_trust(past: &Past) -> Past {
+    Past { had: past.had.clone(), scores: Vec::new() }
+}
+
 impl Review {
     fn new(case: Case<'_>, policy: &Arc<Policy>, past: Past) -> Self {
         let conduct = case.conduct(policy, &past, case.caller.sandboxed);
@@ -49,7 +54,7 @@ impl Review {
         let (decision, is_failure) = match &conduct {
             Ok(conduct) => {
                 // What would be denied whatever the agent's trust is its own doing.
-                let trusted = Past { had: past.had.clone(), scores: Vec::new() };
+                let trusted = without_trust(&past);
                 match judge(&trusted).decide_call(conduct) {
                     decision if decision.verdict == Verdict::Deny => (decision, true),
                     decision if past.scores.is_empty() => (decision, false),
@@ -85,7 +90,7 @@ impl Review {
     }
 
     pub(crate) fn safety(&self, case: Case<'_>) -> SafetyPolicy {
-        let trusted = Past { had: self.past.had.clone(), scores: Vec::new() };
+        let trusted = without_trust(&self.past);
         let past = if !self.past.scores.is_empty() && self.is_plain_git(case) { &trusted } else { &self.past };
         SafetyPolicy::new(&self.policy, Caller { past, ..case.caller })
     }
