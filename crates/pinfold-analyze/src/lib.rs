@@ -31,6 +31,7 @@ pub use crate::limits::SOURCE as MAX_SOURCE;
 use crate::programs::{Process, Rank};
 pub use crate::secrets::{REDACTED, Redactor, Secrets};
 pub use crate::tool::Catalog;
+pub use crate::tool::shell::ShellArgument;
 
 /// Why a call can't be judged. Such a call is denied.
 #[derive(Debug, thiserror::Error)]
@@ -57,6 +58,11 @@ impl Context<'_> {
     /// The caller's tool as the policy describes it, and what its calls do. `guess` is the classifier's answer.
     pub fn prospects(self, guess: &Classification) -> Result<(Classification, Prospects), AnalysisError> {
         tool::prospects(self, guess)
+    }
+
+    /// The argument with the call's command, if to run that is all that the call does.
+    pub fn shell_argument(self, catalog: &Catalog) -> Option<ShellArgument> {
+        tool::shell::argument(self, catalog)
     }
 
     /// What reading the MCP resource at `uri` would do.

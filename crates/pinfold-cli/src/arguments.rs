@@ -1,6 +1,7 @@
 //! The command line's grammar.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -82,6 +83,11 @@ pub(crate) enum Command {
     Run(Run),
     /// Guard an MCP server over stdio. With no server, offer `run_command` and `run_code`
     Mcp(Server),
+    /// Run the gateway: the model proxy, MCP over HTTP, the HTTP API and the console
+    Serve(Serve),
+    /// Make, list and revoke the gateway's tokens
+    #[command(subcommand)]
+    Token(Token),
     /// Put a coding agent under the policy, through its hooks
     Install(Agent),
     /// Take pinfold's hooks out of a coding agent's settings
@@ -175,6 +181,51 @@ impl Server {
 }
 
 #[derive(Args)]
+pub(crate) struct Serve {
+    /// Where it listens: ADDRESS:PORT, or a port of 127.0.0.1
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7400", value_parser = address)]
+    pub listen: SocketAddr,
+    /// A name that it is reached by, besides localhost and its addresses. Every request then needs a token
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    pub host: Vec<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let port = text.parse().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).ok();
+    let found = port.or_else(|| text.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "write it as 127.0.0.1:7400, or as 0.0.0.0:7400 for every interface".to_owned())
+}
+
+fn host(text: &str) -> Result<String, String> {
+    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    is_name.then(|| text.to_owned()).ok_or_else(|| "give the name alone, such as pinfold.example.org".to_owned())
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Token {
+    /// Make a token and print it. Only its hash is kept
+    Create {
+        /// The agent whose calls it stands for
+        #[arg(value_name = "AGENT", required_unless_present = "operator")]
+        name: Option<String>,
+        /// For approving, resetting and reading the log instead
+        #[arg(long, conflicts_with = "name")]
+        operator: bool,
+    },
+    /// List the tokens, by their ids
+    List,
+    /// Revoke a token, or all of an agent's
+    Revoke {
+        /// The token, its id, or the agent
+        #[arg(required_unless_present = "operator")]
+        which: Option<String>,
+        /// All of the operator's
+        #[arg(long, conflicts_with = "which")]
+        operator: bool,
+    },
+}
+
+#[derive(Args)]
 pub(crate) struct Agent {
     /// The coding agent
     #[arg(value_parser = PossibleValuesParser::new(Client::NAMES).try_map(|name| name.parse::<Client>()))]
@@ -257,6 +308,9 @@ pub(crate) struct Run {
     /// Run a file of python, sh or javascript, which stands in place of the program; - is standard input
     #[arg(long, value_name = "LANGUAGE")]
     pub lang: Option<Language>,
+    /// What the gateway that has rewritten this command says of it
+    #[arg(long, hide = true)]
+    pub gateway: Option<String>,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,

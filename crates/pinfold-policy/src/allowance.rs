@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::decision::RuleRef;
 use crate::file::RateValue;
+use crate::gateway::GATEWAY_WINDOW;
 use crate::judge::{Judge, setting};
 use crate::layer::Layer;
 use crate::policy::Policy;
@@ -28,6 +29,18 @@ pub(crate) struct Allowance {
     pub amounts: BTreeMap<Key, (u64, RuleRef)>,
     /// By the number of their watch.
     pub rates: BTreeMap<usize, (RateValue, RuleRef)>,
+}
+
+/// Who counts an agent's calls.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Counting {
+    /// This machine, by the session unless the policy says otherwise.
+    #[default]
+    Local,
+    /// The gateway, over a window.
+    Gateway,
+    /// A gateway has counted for the workspace, which leaves the user's own terms.
+    BehindGateway,
 }
 
 /// The limits on one call, from `[limits]` and from its settings.
@@ -61,17 +74,17 @@ impl Layer {
 }
 
 impl Policy {
-    /// What is counted for `agent`.
-    pub fn terms(&self, agent: &str) -> Terms {
-        let mut terms = Terms::default();
-        for layer in &self.layers {
+    /// What is counted for `agent`, and how.
+    pub fn terms(&self, agent: &str, counting: Counting) -> Terms {
+        let (mut terms, usual) = (Terms::default(), (counting == Counting::Gateway).then_some(GATEWAY_WINDOW));
+        for layer in self.layers.iter().skip(usize::from(counting == Counting::BehindGateway)) {
             let is_observed = layer.observed.is_some();
             for allowance in layer.allowances(agent) {
                 terms.budgets.extend(allowance.amounts.iter().filter_map(|(key, (limit, written))| match *key {
                     Key::Budget(resource) => Some(Budget {
                         resource,
                         limit: *limit,
-                        per: allowance.per.flatten(),
+                        per: allowance.per.unwrap_or(usual),
                         written: written.clone(),
                         is_observed,
                     }),

@@ -26,6 +26,10 @@ impl Judge<'_> {
             (Some(origin), Some(unread)) if origin == unread => reason = format!("{unread}. So {reason}"),
             _ => origin.into_iter().chain(&conduct.unread).for_each(|note| reason += &format!(". {note}")),
         }
+        let is_on_a_file = |(effect, _): &(Effect, _)| matches!(effect.target, Target::File(_) | Target::Within(_));
+        if self.policy.is_remote() && !self.caller.sandboxed && conduct.effects.iter().any(is_on_a_file) {
+            reason += ". The files are on another machine, so paths were matched as text and symlinks weren't checked";
+        }
         let effects = conduct.effects.iter().map(|(effect, _)| effect.describe(&self.policy.workspace)).collect();
         Decision { verdict: finding.verdict, effects, rule, ..Decision::refusal(&reason) }
     }
@@ -128,6 +132,7 @@ impl Judge<'_> {
             Standing::GitFolder => return " as part of git's own folder".to_owned(),
             Standing::Sealed => return format!(": this is {}, which no rule can open to a guarded call", rule.text),
             Standing::GitControl => format!(": this is {}, which can run code outside the sandbox", rule.text),
+            Standing::Remote => return ": it may be outside `remote_workspace`".to_owned(),
             Standing::Grant => format!(" by the grant {}", name(rule)),
             Standing::Approved => return " by a person's approval".to_owned(),
             Standing::Own | Standing::Preset | Standing::Trust => format!(" by {}", name(rule)),
@@ -177,5 +182,9 @@ impl Judge<'_> {
 }
 
 fn name(rule: &Rule) -> String {
-    rule.cite().map_or_else(|| format!("the guard on {}", rule.text), |rule| rule.to_string())
+    match rule.cite() {
+        Some(rule) => rule.to_string(),
+        None if rule.standing == Standing::Remote => format!("`{}`", rule.text),
+        None => format!("the guard on {}", rule.text),
+    }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::allowance::Allowance;
 use crate::decision::Verdict;
 use crate::error::PolicyError;
+use crate::gateway::Serving;
 use crate::rule::Group;
 use crate::scope::{CommandPattern, HostPattern, NamePattern};
 use crate::server::Location;
@@ -47,6 +48,7 @@ pub(crate) struct Layer {
     pub distrust: Vec<(Score, Group)>,
     pub upkeep: Upkeep,
     pub secrets_go_to: Vec<HostPattern>,
+    pub serving: Serving,
 }
 
 #[derive(Debug)]

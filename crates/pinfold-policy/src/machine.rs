@@ -47,6 +47,18 @@ impl Machine {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
+    /// `text` with each `${NAME}` filled in. The error goes on from the name of what `text` is, and shows no value.
+    pub fn fill(&self, text: &str) -> Result<String, String> {
+        let mut parts = text.split("${");
+        let mut filled = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let (variable, rest) = part.split_once('}').ok_or("has a `${` without its `}`")?;
+            let found = self.variable(variable).and_then(|value| value.to_str());
+            filled.extend([found.ok_or_else(|| format!("needs the variable {variable}, which isn't set"))?, rest]);
+        }
+        Ok(filled)
+    }
+
     /// The absolute folder that a variable names.
     pub fn folder(&self, variable: &str) -> Option<PathBuf> {
         self.variable(variable).map(PathBuf::from).filter(|path| path.is_absolute())

@@ -21,6 +21,14 @@ pub struct Outlook {
     pub rule: Option<RuleRef>,
 }
 
+impl Outlook {
+    /// That of a tool whose calls all fare alike.
+    #[doc(hidden)]
+    pub fn only(verdict: Verdict, rule: Option<RuleRef>) -> Self {
+        Self { mildest: verdict, strictest: verdict, rule: rule.filter(|_| verdict != Verdict::Allow) }
+    }
+}
+
 /// What a tool's calls do.
 #[derive(Debug, Default)]
 pub struct Prospects {

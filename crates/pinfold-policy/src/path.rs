@@ -40,6 +40,11 @@ impl ResolvedPath {
         Self { spelled: path.clone(), real: path, via: Vec::new() }
     }
 
+    /// A path on another machine, which is taken to be `real`.
+    pub(crate) fn taken_for(spelled: &Path, real: PathBuf) -> Self {
+        Self { spelled: spelled.to_owned(), real, via: Vec::new() }
+    }
+
     /// Where the path really leads.
     pub fn as_path(&self) -> &Path {
         &self.real

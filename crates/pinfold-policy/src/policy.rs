@@ -19,6 +19,7 @@ use crate::layer::Layer;
 use crate::load::{Loader, Origin};
 use crate::machine::Machine;
 use crate::path::unless_absent;
+use crate::remote::Roots;
 use crate::rule::{Rule, Standing};
 use crate::scope::{Anchors, PathPattern, Scope};
 use crate::settings::Declaration;
@@ -38,6 +39,9 @@ pub struct Policy {
     pub(crate) obeyed: Vec<PathBuf>,
     pub(crate) files: Vec<PathBuf>,
     pub(crate) tests: Vec<PolicyTest>,
+    /// Empty unless its files are on other machines.
+    pub(crate) roots: Roots,
+    pub(crate) origin: Origin,
 }
 
 /// An entry of `[[tests]]`.
@@ -79,21 +83,35 @@ impl Policy {
             return Err(unreadable(std::io::ErrorKind::IsADirectory.into()));
         };
         let workspace = fs::canonicalize(folder).map_err(unreadable)?;
-        Self::build(&Origin::File(workspace.join(name)), workspace, machine)
+        Self::build(&Origin::File(workspace.join(name)), workspace, machine, Roots::default())
     }
 
     /// The policy for a folder that has none: `preset:coding`.
     pub fn fallback(folder: &Path, machine: Machine) -> Result<Self, PolicyError> {
         let workspace = fs::canonicalize(folder)
             .map_err(|cause| PolicyError::new(format!("can't open {}: {cause}", folder.display())))?;
-        Self::build(&Origin::Preset("preset:coding".to_owned()), workspace, machine)
+        Self::build(&Origin::Preset("preset:coding".to_owned()), workspace, machine, Roots::default())
     }
 
-    fn build(origin: &Origin, workspace: PathBuf, machine: Machine) -> Result<Self, PolicyError> {
-        let repository = Repository::find(&workspace)?;
+    /// Loads it again, for agents that have the workspace at these places on other machines.
+    pub fn for_remote(&self, roots: &Roots) -> Result<Self, PolicyError> {
+        let variables = self.machine.variables.iter().filter(|(name, _)| *name == "PATH");
+        let machine = Machine {
+            variables: variables.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            home: Some(roots.home()),
+            state: Some(roots.home().join(".local/state/pinfold")),
+            user_policy: self.machine.user_policy.clone(),
+            sealed: vec![roots.workspace().join("pinfold.toml"), roots.home().join(".config/pinfold")],
+        };
+        Self::build(&self.origin, self.workspace.clone(), machine, roots.clone())
+    }
+
+    fn build(origin: &Origin, folder: PathBuf, machine: Machine, roots: Roots) -> Result<Self, PolicyError> {
+        let (workspace, repository) =
+            if roots.is_empty() { (folder.clone(), Repository::find(&folder)?) } else { (roots.workspace(), None) };
         let folders = counterparts(&workspace, repository.as_ref());
         let anchors = Anchors { workspace: &workspace, folders: &folders, machine: &machine };
-        let mut loader = Loader::new(anchors);
+        let mut loader = Loader::new(anchors, &folder);
         loader.add_layer(origin)?;
         // A link that leads nowhere is a policy that can't be read, not one that is absent.
         let is_there = |own: &&PathBuf| !matches!(unless_absent(own, own.symlink_metadata()), Ok(None));
@@ -101,9 +119,11 @@ impl Policy {
             loader.add_layer(&Origin::File(own.clone()))?;
         }
         let Loader { layers, mut rules, watches, tests, files, .. } = loader;
-        let toolchains = Toolchains::find(&machine, &workspace, &|path| may_be_written(&rules, path));
+        let find = || Toolchains::find(&machine, &workspace, &|path| may_be_written(&rules, path));
+        let toolchains = roots.is_empty().then(find).unwrap_or_default();
         let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files)?;
         rules.extend(builtin.rules);
+        rules.extend((!roots.is_empty()).then(|| builtin::for_remote(&roots)).into_iter().flatten());
         let index = Index::new(&rules);
         Ok(Self {
             workspace,
@@ -117,6 +137,8 @@ impl Policy {
             obeyed: builtin.obeyed,
             files,
             tests,
+            roots,
+            origin: origin.clone(),
         })
     }
 
@@ -134,6 +156,8 @@ impl Policy {
             obeyed: self.obeyed.clone(),
             files: self.files.clone(),
             tests: Vec::new(),
+            roots: self.roots.clone(),
+            origin: self.origin.clone(),
         }
     }
 

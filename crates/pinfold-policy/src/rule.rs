@@ -39,6 +39,8 @@ pub(crate) enum Standing {
     GitFolder,
     /// Git's configuration and hooks: read-only short of a grant.
     GitControl,
+    /// Outside every root of `remote_workspace`.
+    Remote,
     /// What pinfold itself depends on. Nothing lifts it.
     Sealed,
 }

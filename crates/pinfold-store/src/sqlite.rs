@@ -1,22 +1,22 @@
 //! The store in one SQLite file. It is opened at its first use, and one that is damaged is left as it is.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use crate::approval::Approval;
 use crate::disk::{self, Locked, PATIENCE};
-use crate::store::{Owner, Result, Store, StoreError, Time, Transaction, Wanted};
+use crate::log::{Log, LogFiles};
+use crate::store::{MAX_AMOUNT, Owner, Result, Store, StoreError, Time, Transaction, Wanted};
 
 /// Each takes the schema from one version to the next. A released one never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("schema-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("schema-1.sql"), include_str!("schema-2.sql")];
 /// "pinf", which marks the file as pinfold's.
 const APPLICATION: i64 = 0x7069_6e66;
-/// No amount is larger, so that no sum overflows.
-const MAX_AMOUNT: u64 = 1 << 44;
 
 const OWN: &str = "workspace = ?1 AND agent = ?2";
+const PREFIXED: &str = "name >= ?3 AND name < ?3 || x'ff'";
 const LIVE: &str = "FROM amounts WHERE workspace = ?1 AND agent = ?2 AND series = ?3 AND expires > ?4";
 
 /// The embedded store.
@@ -94,6 +94,10 @@ fn failure(path: &Path) -> impl Fn(rusqlite::Error) -> StoreError {
     }
 }
 
+fn without<T>(prefix: &str, found: Vec<(String, T)>) -> Vec<(String, T)> {
+    found.into_iter().filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), value))).collect()
+}
+
 impl Store for Sqlite {
     fn begin<'a>(&'a self, owner: Owner<'a>) -> Result<Box<dyn Transaction + 'a>> {
         let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
@@ -111,6 +115,10 @@ impl Store for Sqlite {
 
     fn is_new(&self) -> bool {
         self.path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+    }
+
+    fn log(&self, workspace: &str) -> Arc<dyn Log> {
+        Arc::new(LogFiles::new(self.path.parent().unwrap_or(&self.path), workspace))
     }
 }
 
@@ -166,11 +174,8 @@ impl Transaction for Open<'_> {
     }
 
     fn numbers(&mut self, prefix: &str) -> Result<Vec<(String, i64)>> {
-        let sql =
-            format!("SELECT name, value FROM numbers WHERE {OWN} AND name >= ?3 AND name < ?3 || x'ff' ORDER BY name");
-        let found: Vec<(String, i64)> =
-            self.all(&sql, [self.owner.workspace, self.owner.agent, prefix], |row| row.try_into())?;
-        Ok(found.into_iter().filter_map(|(name, value)| Some((name.strip_prefix(prefix)?.to_owned(), value))).collect())
+        let sql = format!("SELECT name, value FROM numbers WHERE {OWN} AND {PREFIXED} ORDER BY name");
+        Ok(without(prefix, self.all(&sql, [self.owner.workspace, self.owner.agent, prefix], |row| row.try_into())?))
     }
 
     fn set(&mut self, name: &str, value: i64) -> Result<()> {
@@ -221,6 +226,23 @@ impl Transaction for Open<'_> {
         let clear =
             |table| self.with(&format!("DELETE FROM {table} WHERE {OWN}"), |statement| statement.execute(owner));
         Ok(clear("numbers")? + clear("amounts")? > 0)
+    }
+
+    fn note(&mut self, name: &str, now: Time) -> Result<Option<String>> {
+        let sql = format!("SELECT text FROM notes WHERE {OWN} AND name = ?3 AND +expires > ?4");
+        self.first(&sql, params![self.owner.workspace, self.owner.agent, name, now], |row| row.get(0))
+    }
+
+    fn notes(&mut self, prefix: &str, now: Time) -> Result<Vec<(String, String)>> {
+        let sql = format!("SELECT name, text FROM notes WHERE {OWN} AND {PREFIXED} AND +expires > ?4 ORDER BY name");
+        let found = self.all(&sql, params![self.owner.workspace, self.owner.agent, prefix, now], |row| row.try_into());
+        Ok(without(prefix, found?))
+    }
+
+    fn keep(&mut self, name: &str, text: &str, now: Time, expires: Time) -> Result<()> {
+        let row = params![self.owner.workspace, self.owner.agent, name, text, expires];
+        self.change("REPLACE INTO notes VALUES (?1, ?2, ?3, ?4, ?5)", row)?;
+        self.change("DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE expires <= ?1 LIMIT 16)", [now])
     }
 
     fn approvals(&mut self, wanted: Wanted<'_>, now: Time) -> Result<Vec<Approval>> {

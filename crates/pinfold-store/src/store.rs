@@ -2,9 +2,14 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::approval::Approval;
+use crate::log::Log;
+
+/// No amount is larger, so that no sum overflows.
+pub(crate) const MAX_AMOUNT: u64 = 1 << 44;
 
 /// Milliseconds since 1970.
 pub type Time = i64;
@@ -31,6 +36,11 @@ impl StoreError {
     /// There is nowhere to keep anything.
     pub fn no_folder() -> Self {
         Self("there is no folder for pinfold's state; set HOME or PINFOLD_STATE_DIR".to_owned())
+    }
+
+    /// For a cause that is found outside this crate.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self(cause.into())
     }
 
     pub(crate) fn at<E: Display>(path: &Path) -> impl Fn(E) -> Self {
@@ -62,16 +72,19 @@ pub enum Wanted<'a> {
     Pending,
 }
 
-/// Keeps counters and approvals for every process that shares it.
+/// Keeps counters, approvals, notes and the log for every process that shares it.
 pub trait Store: Send + Sync {
     /// Starts a transaction, once no other of the same owner's is open.
     fn begin<'a>(&'a self, owner: Owner<'a>) -> Result<Box<dyn Transaction + 'a>>;
 
-    /// Whether nothing has ever been stored, which can be told without creating anything.
+    /// Whether it is known that nothing has ever been stored, so that a mere look needn't create anything.
     fn is_new(&self) -> bool;
+
+    /// A workspace's audit log. It can be written while a transaction is open, and isn't part of that.
+    fn log(&self, workspace: &str) -> Arc<dyn Log>;
 }
 
-/// One owner's numbers, and all approvals. Dropping it undoes its changes.
+/// One owner's numbers and notes, and all approvals. Dropping it undoes its changes.
 ///
 /// No operation costs more for what was stored before it, beyond the depth of an index.
 pub trait Transaction {
@@ -96,7 +109,16 @@ pub trait Transaction {
     /// Forgets the owner's numbers and series, and says whether there were any.
     fn clear(&mut self) -> Result<bool>;
 
-    /// Approvals, the oldest first.
+    /// A note, unless it has expired.
+    fn note(&mut self, name: &str, now: Time) -> Result<Option<String>>;
+
+    /// The notes whose names start with `prefix`, by the rest of their names.
+    fn notes(&mut self, prefix: &str, now: Time) -> Result<Vec<(String, String)>>;
+
+    /// Keeps a note until `expires`, or with a time that is past removes it. Also drops some that have expired.
+    fn keep(&mut self, name: &str, text: &str, now: Time, expires: Time) -> Result<()>;
+
+    /// Approvals, the oldest first. Nobody else changes one that is found by its id or its call before the end.
     fn approvals(&mut self, wanted: Wanted<'_>, now: Time) -> Result<Vec<Approval>>;
 
     /// Adds an approval, or replaces the one with its id. Also drops those that have expired.

@@ -1,5 +1,7 @@
 //! Fixtures for pinfold's tests. Everything that they touch is their own: a temporary folder, or a port on loopback.
 
+#[cfg(unix)]
+pub mod postgres;
 mod server;
 mod site;
 #[cfg(unix)]
@@ -66,6 +68,26 @@ pub fn again_unprivileged(filter: &str) {
         let report = String::from_utf8(tests.arg(filter).uid(NOBODY).gid(NOBODY).output().unwrap().stdout).unwrap();
         assert!(report.contains("test result: ok.") && !report.contains("ok. 0 passed"), "{report}");
     }
+}
+
+/// Runs the calling test again in a network namespace that has only its own loopback. Says whether this is that run.
+pub fn is_offline() -> bool {
+    if std::env::var_os("PINFOLD_TEST_OFFLINE").is_some() {
+        return true;
+    }
+    let mut again = std::process::Command::new("unshare");
+    again.args([
+        if is_root() { "-n" } else { "-rn" },
+        "sh",
+        "-ec",
+        "PATH=$PATH:/sbin ip link set lo up; exec \"$@\"",
+        "-",
+    ]);
+    again.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
+    let ran = again.env("PINFOLD_TEST_OFFLINE", "1").stderr(std::process::Stdio::inherit()).output().unwrap();
+    let report = String::from_utf8_lossy(&ran.stdout);
+    assert!(report.contains("test result: ok. 1 passed"), "{report}");
+    false
 }
 
 /// Waits for something that another process does. The deadline only keeps a failure from hanging.

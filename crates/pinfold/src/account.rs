@@ -16,7 +16,7 @@ use crate::memory::{Books, Stored};
 pub struct Authorization {
     /// The tool may run only if the verdict is `allow`.
     pub decision: Decision,
-    ticket: Option<Ticket>,
+    pub(crate) ticket: Option<Ticket>,
 }
 
 /// How a call went.
@@ -119,12 +119,16 @@ impl Guard {
         let ticket = authorization
             .ticket
             .ok_or_else(|| Error::Input("this call wasn't allowed, so it has no outcome to record".to_owned()))?;
+        self.record_ticket(&ticket, &report)
+    }
+
+    pub(crate) fn record_ticket(&self, ticket: &Ticket, report: &Report) -> Result<String, Error> {
         let screen = self.screen(&ticket.agent, Some(&ticket.tool));
         let mut output = screen.redact(&report.output);
         let is_cut = screen.cut(&mut output);
         let (ending, status) = if report.is_error { (Ending::Error, "error") } else { (Ending::Success, "success") };
-        let used: Vec<_> = report.used.iter().copied().chain([self.time_of(&ticket)]).collect();
-        self.settle(&ticket, &used, ending, json!({ "status": status, "truncated": is_cut.then_some(true) }))?;
+        let used: Vec<_> = report.used.iter().copied().chain([self.time_of(ticket)]).collect();
+        self.settle(ticket, &used, ending, json!({ "status": status, "truncated": is_cut.then_some(true) }))?;
         Ok(output)
     }
 
@@ -142,7 +146,7 @@ impl Guard {
     }
 
     fn charge_used(&self, agent: &str, used: &[(Resource, u64)], books: &mut Books<'_>) -> Stored<()> {
-        let terms = self.policy.terms(agent);
+        let terms = self.terms(agent);
         let amount =
             |resource| used.iter().find(|(its, amount)| *its == resource && *amount > 0).map(|(_, amount)| *amount);
         let charges: Vec<_> =
@@ -176,7 +180,7 @@ impl Guard {
         let owed: Vec<_> =
             used.iter().map(|(resource, amount)| (*resource, amount.saturating_sub(paid(*resource)))).collect();
         self.charge_used(&ticket.agent, &owed, &mut books)?;
-        for trust in &self.policy.terms(&ticket.agent).trusts {
+        for trust in &self.terms(&ticket.agent).trusts {
             match ending {
                 Ending::Success => books.ledger()?.succeed(trust)?,
                 Ending::Error if !trust.count_errors => {}

@@ -44,7 +44,7 @@ pub(crate) fn unrecorded(error: &StoreError) -> Decision {
 impl Guard {
     /// Judges a call by all that is remembered, and changes nothing. `mode` makes no difference.
     pub(crate) fn foresee(&self, case: Case<'_>, is_call: bool) -> Decision {
-        let terms = self.policy.terms(case.caller.agent);
+        let terms = self.terms(case.caller.agent);
         let is_counted = !terms.is_empty() || self.policy.triggers().next().is_some();
         let foreseen = self.memory.peek(case.caller.agent, &self.session, is_counted, |books| {
             let past = books.past(&self.policy, &terms)?;
@@ -72,9 +72,7 @@ impl Guard {
                         Some(true) => {}
                         None => return Ok(Admission::Refused(decision)),
                         Some(false) => {
-                            (decision.verdict, decision.reason) =
-                                (Verdict::Deny, format!("nobody answered in time: {}", decision.reason));
-                            self.log_decision(&id, case, &decision, json!({}))?;
+                            self.give_up(&id, case, &mut decision)?;
                             return Ok(Admission::Refused(decision));
                         }
                     }
@@ -90,11 +88,18 @@ impl Guard {
         })
     }
 
+    /// Makes a denial of an `ask` that has waited in vain.
+    pub(crate) fn give_up(&self, id: &str, case: Case<'_>, decision: &mut Decision) -> Stored<()> {
+        (decision.verdict, decision.reason) = (Verdict::Deny, format!("nobody answered in time: {}", decision.reason));
+        self.log_decision(id, case, decision, json!({}))
+    }
+
     /// One transaction. If the record can't be written, nothing is charged.
     fn attempt(&self, case: Case<'_>, id: &str) -> Stored<(Admission, Option<Approval>)> {
         let (agent, tool) = (case.caller.agent, case.caller.tool.unwrap_or_default());
-        let (terms, mut books) = (self.policy.terms(agent), self.memory.books(agent, &self.session));
-        let past = books.past(&self.policy, &terms)?;
+        let (terms, mut books) = (self.terms(agent), self.memory.books(agent, &self.session));
+        let mut past = books.past(&self.policy, &terms)?;
+        self.voucher.iter().for_each(|voucher| voucher.add_to(&mut past));
         let mut review = Review::of(case, &self.policy, &past);
         let mut claims = self.weigh(case, &mut review, &terms, &mut books, false)?;
         if let Some(enforced) = &self.enforced {
@@ -102,6 +107,13 @@ impl Guard {
         }
         if let Some(definition) = case.manner.unreviewed.filter(|_| !self.policy.is_only_observed()) {
             review.ask_about(definition);
+        }
+        self.voucher.iter().for_each(|voucher| voucher.settle(&self.policy, case, &mut review));
+        if case.manner.has_run {
+            let would = std::mem::replace(&mut review.decision.verdict, Verdict::Allow);
+            (review.decision.observed, review.is_failure) = ((would != Verdict::Allow).then_some(would), false);
+            review.decision.reason.insert_str(0, "the provider has run it: ");
+            claims = meters::claims(&terms, case, &review);
         }
         let mut waiting = None;
         if review.decision.verdict == Verdict::Ask {

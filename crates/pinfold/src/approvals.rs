@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinfold_store::{Approval, ApprovalState, Log, Owner, Rotation, Time, Wanted, later, show_time};
+use pinfold_store::{Approval, ApprovalState, Owner, Rotation, Time, Wanted, later, show_time};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -108,9 +108,9 @@ impl Guard {
         }
         let Approval { workspace, agent, tool, state, asked, .. } = &approval;
         let record = json!({ "approval": id, "answer": state, "agent": agent, "tool": tool, "asked": asked, "by": self.operator() });
-        match self.policy.machine().state.as_ref().filter(|_| *workspace != self.memory.workspace) {
-            Some(state) => self.log_to(&Log::new(state, workspace), Rotation::NEVER, "approval", record)?,
-            None => self.log("approval", record)?,
+        match *workspace == self.memory.workspace {
+            true => self.log("approval", record)?,
+            false => self.log_to(&*self.memory.store()?.log(workspace), Rotation::NEVER, "approval", record)?,
         }
         books.close()?;
         Ok(Some(approval))

@@ -1,6 +1,7 @@
 //! A call's side of an approval: finding its answer, joining the queue, and waiting.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,19 +46,24 @@ impl Guard {
         };
         let asked: Vec<String> = review.question.effects.iter().map(describe).collect();
         let caller = case.caller;
+        // Replicas may have the workspace in different places.
+        let inside = case.folder.strip_prefix(self.workspace());
+        let folder: PathBuf =
+            inside.map_or(case.folder.into(), |it| Path::new(&self.memory.workspace).iter().chain(it).collect());
+        let folder = Path::display(&folder).to_string();
         let parts = [
             self.memory.workspace.clone(),
             caller.tool.unwrap_or_default().to_owned(),
             caller.arguments.to_string(),
             caller.sandboxed.to_string(),
-            case.folder.display().to_string(),
+            folder.clone(),
         ];
         let definition = case.manner.unreviewed.map(|definition| &definition.digest);
         let call = digest(parts.iter().chain(&asked).chain(&review.decision.effects).chain(definition));
         // A command's words mean something else in another folder, which a script may have gone to.
         let changes =
             review.shown(case).changes().filter(|(_, path)| !path.starts_with("/dev")).map(|(effect, _)| effect);
-        let setting: Vec<_> = changes.map(describe).chain([case.folder.display().to_string()]).collect();
+        let setting: Vec<_> = changes.map(describe).chain([folder]).collect();
         let key = |(effect, text): (&Effect, &String)| match effect.target {
             Target::Command(_) => digest(setting.iter().chain([text])),
             _ => digest([text]),
@@ -137,10 +143,15 @@ impl Guard {
         Ok(Some(approval))
     }
 
-    fn state_of(&self, approval: &Approval) -> Stored<Option<ApprovalState>> {
-        let mut books = self.memory.books(&approval.agent, &self.session);
+    /// The approval with this id, unless it has expired or been used.
+    pub(crate) fn approval(&self, id: &str) -> Stored<Option<Approval>> {
+        let mut books = self.memory.books(&self.agent, &self.session);
         let ledger = books.ledger()?;
-        Ok(ledger.store.approvals(Wanted::Id(&approval.id), ledger.now)?.pop().map(|found| found.state))
+        Ok(ledger.store.approvals(Wanted::Id(id), ledger.now)?.pop())
+    }
+
+    fn state_of(&self, approval: &Approval) -> Stored<Option<ApprovalState>> {
+        Ok(self.approval(&approval.id)?.map(|found| found.state))
     }
 
     /// Whether the call has got an answer by `deadline`. `None` if nobody is there to give one.

@@ -21,7 +21,7 @@ const SECRET_NAMES: [&str; 8] =
 
 /// Reads the audit log from its start. At its end it gives `None`, and later on what has been added since.
 #[derive(Debug)]
-pub struct Records(Reader);
+pub struct Records(pub(crate) Reader);
 
 impl Iterator for Records {
     /// A record, or the error for a line that is none.
@@ -35,7 +35,7 @@ impl Iterator for Records {
 impl Guard {
     /// This workspace's audit log.
     pub fn records(&self) -> Result<Records, Error> {
-        Ok(Records(self.memory.log()?.reader()))
+        Ok(Records(self.memory.log()?.reader(0)?))
     }
 
     /// Checks that no record of it has been edited, removed or reordered.
@@ -49,7 +49,7 @@ impl Guard {
         self.log_to(self.memory.log()?, rotation, kind, record)
     }
 
-    pub(crate) fn log_to(&self, log: &Log, rotation: Rotation, kind: &str, record: Value) -> Stored<()> {
+    pub(crate) fn log_to(&self, log: &dyn Log, rotation: Rotation, kind: &str, record: Value) -> Stored<()> {
         let is_said = |(name, value): &(&String, &Value)| {
             *name == "effects" || value.as_array().is_none_or(|list| !list.is_empty())
         };
@@ -140,9 +140,9 @@ impl Guard {
         decision
     }
 
-    /// Who is at the keyboard, as far as the environment says.
+    /// Who has done it: the holder of a token, or whoever the environment says is at the keyboard.
     pub(crate) fn operator(&self) -> Option<String> {
-        let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| self.policy.machine().variable(name))?;
-        Some(name.to_string_lossy().into_owned())
+        let name = || ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|name| self.policy.machine().variable(name));
+        self.operator.clone().or_else(|| Some(name()?.to_string_lossy().into_owned()))
     }
 }

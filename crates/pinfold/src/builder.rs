@@ -9,14 +9,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use pinfold_analyze::{Catalog, Secrets};
-use pinfold_policy::{Machine, Policy};
+use pinfold_policy::{Counting, Machine, Policy};
 
 use crate::adoption::Adopted;
 use crate::approvals::{Answer, Request};
 use crate::asking::Approver;
 use crate::error::Error;
 use crate::guard::Guard;
-use crate::memory::{Clock, Memory};
+use crate::memory::{Choice, Clock, Memory};
+use crate::voucher::Voucher;
 
 const POLICY_FILE: &str = "pinfold.toml";
 const STARTER: &str = include_str!("starter.toml");
@@ -32,6 +33,7 @@ pub struct Builder {
     environment: Option<Vec<(OsString, OsString)>>,
     clock: Option<Clock>,
     approver: Option<Approver>,
+    voucher: Option<String>,
 }
 
 /// Without the environment, which may hold secrets.
@@ -77,6 +79,12 @@ impl Builder {
         Self { approver: Some(Approver(Arc::new(ask))), ..self }
     }
 
+    /// For a command that a gateway has judged and charged, and has rewritten with this voucher.
+    #[doc(hidden)]
+    pub fn behind_gateway(self, voucher: impl Into<String>) -> Self {
+        Self { voucher: Some(voucher.into()), ..self }
+    }
+
     /// Loads the policy, as it is now.
     pub fn build(self) -> Result<Guard, Error> {
         let (mut machine, folder) = (self.machine(), self.real_folder()?);
@@ -93,10 +101,19 @@ impl Builder {
             None => Policy::fallback(&folder, machine)?,
         };
         let (default, upkeep) = (|| "default".to_owned(), policy.upkeep());
+        let agent = self.agent.unwrap_or_else(default);
+        let voucher = self.voucher.map(|text| Voucher::read(&text, &policy, &agent)).transpose()?;
+        let (counting, store) = match &voucher {
+            Some(_) => (Counting::BehindGateway, Choice::Own),
+            None => (Counting::Local, if is_found && !is_adopted { Choice::Unadopted } else { Choice::Shared }),
+        };
         Ok(Guard {
             file: file.as_deref().and_then(Path::file_name).map(|name| policy.workspace().join(name)),
             enforced: policy.observed().map(|_| Arc::new(policy.as_enforced())),
-            memory: Memory::new(&policy, self.clock),
+            memory: Memory::new(&policy, self.clock, store),
+            counting,
+            operator: None,
+            voucher,
             approver: self.approver,
             secrets: Secrets::new(upkeep.finds_known_secrets, &upkeep.secrets),
             log_secrets: Secrets::for_the_log(&upkeep.secrets),
@@ -104,7 +121,7 @@ impl Builder {
             policy: Arc::new(policy),
             is_found,
             is_adopted,
-            agent: self.agent.unwrap_or_else(default),
+            agent,
             session: self.session.unwrap_or_else(default),
             folder,
             catalog: Catalog::default(),

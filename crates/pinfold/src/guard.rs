@@ -4,15 +4,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pinfold_analyze::{AnalysisError, Catalog, Context, Secrets};
-use pinfold_policy::{Caller, Conduct, Decision, Effect, Policy, RuleRef, Target, Upkeep};
+use pinfold_policy::{Caller, Conduct, Counting, Decision, Effect, Policy, RuleRef, Target, Terms, Upkeep};
 
 use crate::adoption;
 use crate::asking::Approver;
 use crate::builder::Builder;
 use crate::call::Call;
 use crate::error::Error;
-use crate::memory::Memory;
+use crate::memory::{Choice, Memory};
 use crate::review::Case;
+use crate::voucher::Voucher;
 
 /// A policy, applied to one agent's calls.
 #[derive(Clone, Debug)]
@@ -35,6 +36,11 @@ pub struct Guard {
     /// What is kept from the model and from being sent out, and what is kept from the log.
     pub(crate) secrets: Secrets,
     pub(crate) log_secrets: Secrets,
+    pub(crate) counting: Counting,
+    /// Who approves and resets, if that isn't the user at the keyboard.
+    pub(crate) operator: Option<String>,
+    /// What a gateway has said of the call, if one has judged it already.
+    pub(crate) voucher: Option<Voucher>,
 }
 
 impl Guard {
@@ -58,6 +64,7 @@ impl Guard {
         let none = || Error::Input("there is no pinfold.toml here or above; `pinfold init` writes one".to_owned());
         adoption::adopt(&self.policy, self.file.as_ref().ok_or_else(none)?)?;
         self.is_adopted = true;
+        self.memory = Memory::new(&self.policy, Some(self.memory.clock()), Choice::Shared);
         Ok(())
     }
 
@@ -93,6 +100,11 @@ impl Guard {
         self.policy.observed()
     }
 
+    /// What is counted for `agent`.
+    pub(crate) fn terms(&self, agent: &str) -> Terms {
+        self.policy.terms(agent, self.counting)
+    }
+
     /// The policy as far as it is enforced.
     pub(crate) fn in_force(&self) -> &Arc<Policy> {
         self.enforced.as_ref().unwrap_or(&self.policy)
@@ -113,7 +125,7 @@ impl Guard {
 pub(crate) fn read_effect(effect: &Effect, context: Context<'_>) -> Result<Conduct, AnalysisError> {
     let effects = match &effect.target {
         Target::Command(command) => context.command(&command.words())?.effects,
-        _ => vec![(effect.clone(), None)],
+        _ => vec![(context.policy.place(effect.clone()), None)],
     };
     let effects = effects.into_iter().filter(|(found, _)| found.capability == effect.capability).collect();
     Ok(Conduct { effects, ..Conduct::default() })

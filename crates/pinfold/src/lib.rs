@@ -47,6 +47,7 @@ mod standing;
 mod suggest;
 mod tools;
 mod validate;
+mod voucher;
 mod witness;
 
 #[doc(hidden)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use pinfold_policy::{Had, Past, Policy, Terms};
-use pinfold_store::{Ledger, Log, Owner, Sqlite, Store, StoreError, Time};
+use pinfold_store::{Ledger, Log, Owner, Postgres, Sqlite, Store, StoreError, Time};
 
 pub(crate) type Stored<T> = Result<T, StoreError>;
 pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -17,9 +17,22 @@ const TRIGGER: &str = "after ";
 pub(crate) struct Memory {
     /// The workspace, as the store and the log know it.
     pub workspace: String,
-    /// Neither is touched before it is needed. `None` if there is no state folder.
-    kept: Option<(Arc<dyn Store>, Log)>,
+    /// Neither is touched before it is needed.
+    kept: Stored<(Arc<dyn Store>, Arc<dyn Log>)>,
+    /// Whether there is a store, even if it can't be used.
+    has_store: bool,
     clock: Clock,
+}
+
+/// What becomes of the `[store]` in the workspace's policy.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Choice {
+    /// It is used.
+    Shared,
+    /// It is refused: the policy may be a stranger's, and its URL may carry off any variable.
+    Unadopted,
+    /// It is the gateway's, and this machine keeps its own.
+    Own,
 }
 
 /// One agent's ledger, which is opened only if something asks for it.
@@ -38,14 +51,28 @@ impl fmt::Debug for Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(policy: &Policy, clock: Option<Clock>) -> Self {
-        let workspace = policy.workspace().to_string_lossy().into_owned();
-        let kept = policy
-            .machine()
-            .state
-            .as_ref()
-            .map(|state| (Arc::new(Sqlite::new(state)) as _, Log::new(state, &workspace)));
-        Self { workspace, kept, clock: clock.unwrap_or_else(|| Arc::new(SystemTime::now)) }
+    pub(crate) fn new(policy: &Policy, clock: Option<Clock>, choice: Choice) -> Self {
+        let (machine, database) = (policy.machine(), policy.database(choice == Choice::Shared));
+        let is_refused = choice == Choice::Unadopted && database.is_none() && policy.database(true).is_some();
+        let store: Stored<Arc<dyn Store>> = match (&database, &machine.state) {
+            (Some((url, _)), _) => {
+                let url = machine.fill(url).map_err(|why| StoreError::new(format!("the store's URL {why}")));
+                url.and_then(|url| Ok(Arc::new(Postgres::new(&url)?) as _))
+            }
+            _ if is_refused => {
+                Err(StoreError::new("a policy that was found uses its [store] only after `pinfold adopt`"))
+            }
+            (None, Some(state)) => Ok(Arc::new(Sqlite::new(state))),
+            (None, None) => Err(StoreError::no_folder()),
+        };
+        let has_store = database.is_some() || store.is_ok();
+        let workspace = database.map_or_else(|| policy.workspace().to_string_lossy().into_owned(), |(_, name)| name);
+        let kept = store.map(|store| (Arc::clone(&store), store.log(&workspace)));
+        Self { workspace, kept, has_store, clock: clock.unwrap_or_else(|| Arc::new(SystemTime::now)) }
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        Arc::clone(&self.clock)
     }
 
     pub(crate) fn now(&self) -> Time {
@@ -53,16 +80,16 @@ impl Memory {
     }
 
     pub(crate) fn store(&self) -> Stored<&dyn Store> {
-        self.kept.as_ref().map(|(store, _)| &**store).ok_or_else(StoreError::no_folder)
+        self.kept.as_ref().map(|(store, _)| &**store).map_err(Clone::clone)
     }
 
-    pub(crate) fn log(&self) -> Stored<&Log> {
-        self.kept.as_ref().map(|(_, log)| log).ok_or_else(StoreError::no_folder)
+    pub(crate) fn log(&self) -> Stored<&dyn Log> {
+        self.kept.as_ref().map(|(_, log)| &**log).map_err(Clone::clone)
     }
 
     /// Whether nothing has been stored yet.
     pub(crate) fn is_new(&self) -> bool {
-        self.store().map_or(true, Store::is_new)
+        self.store().map_or(!self.has_store, Store::is_new)
     }
 
     pub(crate) fn books<'a>(&'a self, agent: &'a str, session: &'a str) -> Books<'a> {

@@ -51,6 +51,12 @@ pub(crate) fn claims<'t>(terms: &'t Terms, case: Case<'_>, review: &Review) -> V
     all.map(|(meter, (needed, cost))| Claim { meter, needed, cost }).collect()
 }
 
+/// What a request to a model needs: a token, of each budget that is enforced.
+pub(crate) fn for_tokens(terms: &Terms) -> Vec<Claim<'_>> {
+    let budgets = terms.budgets.iter().filter(|budget| budget.resource == Resource::Tokens && !budget.is_observed);
+    budgets.map(|budget| Claim { meter: Meter::Budget(budget), needed: 1, cost: 0 }).collect()
+}
+
 /// What a call shows, without what it does in a sandbox's own temporary folder.
 fn on_the_host(case: Case<'_>, review: &Review) -> Conduct {
     let (mut shown, judge) = (review.shown(case).clone(), review.policy.judge(case.caller));

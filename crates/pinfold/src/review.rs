@@ -28,6 +28,8 @@ pub(crate) struct Manner<'a> {
     pub is_rehearsal: bool,
     /// An `ask` joins the queue, and isn't waited for.
     pub never_waits: bool,
+    /// A provider has run it already, so it is charged and logged whatever its verdict.
+    pub has_run: bool,
     /// The tool's definition, if a person has yet to accept it.
     pub unreviewed: Option<&'a Unreviewed>,
 }

@@ -19,13 +19,22 @@ pub struct Run {
     pub(crate) tool: String,
     pub(crate) executor: Option<ExecutorName>,
     pub(crate) forwards_signals: bool,
+    pub(crate) never_waits: bool,
 }
 
 impl Run {
     /// A program and its arguments. No shell reads them.
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let job = Job { command: command.into_iter().map(Into::into).collect(), ..Job::default() };
-        Self { job, code: None, line: None, tool: "run".to_owned(), executor: None, forwards_signals: false }
+        Self {
+            job,
+            code: None,
+            line: None,
+            tool: "run".to_owned(),
+            executor: None,
+            forwards_signals: false,
+            never_waits: false,
+        }
     }
 
     /// Source code, and the arguments that it is given.
@@ -65,6 +74,12 @@ impl Run {
     /// Until then, as while it waits for approval, they act as usual.
     pub fn forward_signals(self) -> Self {
         Self { forwards_signals: true, ..self }
+    }
+
+    /// Leaves an `ask` in the queue for the caller to wait on.
+    #[doc(hidden)]
+    pub fn without_waiting(self) -> Self {
+        Self { never_waits: true, ..self }
     }
 
     /// Hears of each violation as it happens, on some other thread.

@@ -15,7 +15,7 @@ use crate::code::Code;
 use crate::error::Error;
 use crate::footprint::Snapshot;
 use crate::guard::Guard;
-use crate::review::{Case, Review};
+use crate::review::{Case, Manner, Review};
 use crate::run::Run;
 use crate::witness::Witness;
 
@@ -73,11 +73,12 @@ impl Guard {
             (_, Some(line)) => context.code(line, Language::Shell, &[], None),
             _ => context.command(&given),
         };
-        judge(Case::new(caller, &self.folder, &read))
+        let manner = Manner { never_waits: run.never_waits, ..Manner::default() };
+        judge(Case { manner, ..Case::new(caller, &self.folder, &read) })
     }
 
     /// The words of a command line that starts one program and does nothing else, so that the program's settings apply.
-    fn plain_words(&self, line: &str) -> Option<Vec<String>> {
+    pub(crate) fn plain_words(&self, line: &str) -> Option<Vec<String>> {
         let line = line.trim().trim_end_matches(" 2>&1");
         // The shell would look in a relative folder, where pinfold doesn't.
         let is_same_path = std::env::split_paths(self.policy.machine().variable("PATH")?).all(|it| it.is_absolute());

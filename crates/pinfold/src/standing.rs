@@ -1,6 +1,6 @@
 //! `status` and `reset`: where an agent stands, and starting it afresh.
 
-use pinfold_policy::{Resource, RuleRef, show_duration, show_score};
+use pinfold_policy::{Budget, Counting, Resource, RuleRef, show_duration, show_score};
 use pinfold_store::{Ledger, Meter};
 use serde::Serialize;
 use serde_json::json;
@@ -84,18 +84,21 @@ impl Gauge {
 impl Guard {
     /// The agent's usage, remaining budgets, trust and locks.
     pub fn status(&self) -> Result<Standing, Error> {
-        let terms = self.policy.terms(&self.agent);
+        let terms = self.terms(&self.agent);
         Ok(self.memory.peek(&self.agent, &self.session, true, |books| {
             let (past, ledger) = (books.past(&self.policy, &terms)?, books.ledger()?);
             let locks: Vec<_> = terms.trusts.iter().map(|trust| ledger.locks(trust)).collect::<Stored<_>>()?;
+            let mut read = |budget: &Budget| Gauge::read(Meter::Budget(budget), ledger);
+            let mut budgets: Vec<_> = terms.budgets.iter().map(&mut read).collect::<Stored<_>>()?;
+            // Where `per` is left out, a gateway with the same state counts apart.
+            let served = self.policy.terms(&self.agent, Counting::Gateway).budgets;
+            for (_, budget) in terms.budgets.iter().zip(&served).filter(|(own, served)| own.per != served.per) {
+                budgets.extend(Some(read(budget)?).filter(|gauge| gauge.used > 0));
+            }
             Ok(Standing {
                 agent: self.agent.clone(),
                 session: self.session.clone(),
-                budgets: terms
-                    .budgets
-                    .iter()
-                    .map(|budget| Gauge::read(Meter::Budget(budget), ledger))
-                    .collect::<Stored<_>>()?,
+                budgets,
                 rates: terms.rates.iter().map(|rate| Gauge::read(Meter::Rate(rate), ledger)).collect::<Stored<_>>()?,
                 trust: past.scores.iter().map(|(_, score)| *score).min().map(show_score),
                 locks: std::collections::BTreeSet::from_iter(locks.concat()).into_iter().collect(),

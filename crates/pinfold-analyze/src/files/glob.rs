@@ -19,6 +19,11 @@ impl Findings<'_> {
         if self.disk.has_new_links() || ["[:", "[=", "[."].iter().any(|class| pattern.contains(class)) {
             return None;
         }
+        // It stays as it is written, and is held against the rules where it is used.
+        if self.policy.is_remote() {
+            let is_plain = !self.disk.has_wide_globs && !pattern.split('/').any(|name| name.starts_with(".*"));
+            return (is_plain && super::split_glob(pattern).is_some()).then(Vec::new);
+        }
         // A glob lists the folder that it starts in.
         if let Some(Ok(listing)) =
             super::split_glob(pattern).map(|(start, _)| Effect::file(Capability::FileRead, &folder, Path::new(start)))

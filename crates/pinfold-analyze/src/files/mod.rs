@@ -1,6 +1,7 @@
 //! Paths, as calls spell them, and what the call has done to the disk by then.
 
 mod glob;
+mod remote;
 mod selection;
 mod tree;
 
@@ -181,6 +182,7 @@ impl Findings<'_> {
             Ok(effect) => self.add(effect),
             Err(error) => self.refuse(error.to_string()),
         }
+        self.suppose_matches(capability, path);
         if capability == Capability::FileDelete && self.disk.is_folder(path) {
             let plain = normalize(path);
             self.disk.made.retain(|made| !made.starts_with(&plain));

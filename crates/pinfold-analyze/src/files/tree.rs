@@ -26,6 +26,9 @@ struct Level<'a> {
 impl Findings<'_> {
     /// Judges `capability` on what `selection` picks in the folder `source`, as if that stood at `place`.
     pub(crate) fn walk(&mut self, capability: Capability, source: &Path, place: &Path, selection: &Selection) {
+        if self.policy.is_remote() {
+            return self.suppose_tree(capability, place, selection);
+        }
         let is_followed = capability != Capability::FileDelete || !source.is_symlink() || selection.follows_links;
         if is_followed && !selection.is_names_only && source.is_dir() {
             self.works_through(capability, place);

@@ -125,6 +125,7 @@ impl<'a> Findings<'a> {
 
     /// Something that the call does.
     pub(crate) fn add(&mut self, effect: Effect) {
+        let effect = self.policy.place(effect);
         if self.mode.contains(Mode::ELSEWHERE) {
             self.add_if(Objection::Blanket, effect);
         } else if !self.is_delegated(effect.capability) || self.is_certain_in_sandbox(&effect) {
@@ -136,6 +137,7 @@ impl<'a> Findings<'a> {
 
     /// Something that the call may do, or does in passing. It counts only against an objection of this weight.
     pub(crate) fn add_if(&mut self, weight: Objection, effect: Effect) {
+        let effect = self.policy.place(effect);
         if !self.is_delegated(effect.capability) && self.judge.objection_to(&effect) >= Some(weight) {
             self.record(effect);
         }

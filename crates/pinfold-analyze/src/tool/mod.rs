@@ -8,6 +8,7 @@ mod paths;
 mod pointer;
 mod prospects;
 mod running;
+pub(crate) mod shell;
 mod spellings;
 mod values;
 

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod classify;
+mod gateway;
 mod hook;
 mod judge;
 mod log;
@@ -30,6 +31,8 @@ pub(crate) fn dispatch(Cli { command, options }: &Cli) -> Exit {
         Command::Classify(asked) => classify::classify(options, asked),
         Command::Run(run) => run::run(options, run),
         Command::Mcp(server) => mcp::serve(options, server),
+        Command::Serve(asked) => gateway::serve(options, asked),
+        Command::Token(asked) => gateway::token(options, asked),
         Command::Install(agent) => hook::install(options, agent),
         Command::Uninstall(agent) => hook::uninstall(options, agent),
         Command::Hook(asked) => hook::hook(options, asked),

@@ -2,7 +2,8 @@
 
 use std::mem::ManuallyDrop;
 
-use pinfold::{Code, Guard, Input, Outcome, Output};
+use pinfold::entry::Entry;
+use pinfold::{Builder, Code, Guard, Input, Outcome, Output};
 use serde_json::json;
 
 use super::Exit;
@@ -10,13 +11,16 @@ use crate::arguments::{Options, Run};
 use crate::{print, prompt};
 
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
+    let builder = asked.gateway.iter().fold(options.builder(), Builder::behind_gateway);
     // The process exits next, which frees it faster.
-    let builder = options.builder();
     let guard = ManuallyDrop::new(if prompt::is_possible() { builder.approver(prompt::ask) } else { builder }.build()?);
     print::if_observed(&guard);
     let run = match (asked.lang, asked.command.split_first()) {
         (Some(language), Some((file, arguments))) => {
             pinfold::Run::code(Code::read(language, file.as_ref())?, arguments)
+        }
+        (None, Some((shell, [flag, line]))) if asked.gateway.is_some() && shell == "bash" && flag == "-c" => {
+            Entry(&guard).shell(&line.to_string_lossy(), None)?
         }
         _ => pinfold::Run::new(&asked.command),
     };

@@ -2,7 +2,8 @@
 
     agent.py CLIENT PEERS [ARGUMENT...] < calls.json
 
-Each call is [tool, arguments]. Run it in a network namespace of its own.
+Each call is [tool, arguments]. Run it in a network namespace of its own. With `THROUGH` set, the agent goes to that URL,
+and the model listens on port 8099.
 """
 
 import json
@@ -88,9 +89,10 @@ class Model(BaseHTTPRequestHandler):
         pass
 
 
-server = ThreadingHTTPServer(("127.0.0.1", 0), Model)
+server = ThreadingHTTPServer(("127.0.0.1", 8099 if "THROUGH" in os.environ else 0), Model)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 url, home, modules = f"http://127.0.0.1:{server.server_port}", Path.home(), f"{peers}/node_modules"
+url = os.environ.get("THROUGH", url)
 
 if client == "claude-code":
     command = [*glob(f"{modules}/@anthropic-ai/claude-code-linux-*/claude")[:1], "-p", "go"]

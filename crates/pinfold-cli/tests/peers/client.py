@@ -1,6 +1,7 @@
 """The official Python client: `client.py legacy|auto COMMAND... < steps.json` prints what came of each step.
 
 A step is ["list"], ["read", uri], ["prompt", name] or ["call", tool, arguments]. It says yes to every form.
+In place of a command it takes a URL.
 """
 
 import json
@@ -23,7 +24,7 @@ async def elicit(_, params):
 
 async def main():
     server, results = StdioServerParameters(command=program, args=arguments, env=dict(os.environ)), []
-    async with Client(server, mode=mode, elicitation_callback=elicit) as client:
+    async with Client(program if program.startswith("http:") else server, mode=mode, elicitation_callback=elicit) as client:
         print(f"revision: {client.protocol_version}", file=sys.stderr)
         actions = {
             "list": client.list_tools,

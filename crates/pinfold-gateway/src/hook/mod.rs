@@ -23,6 +23,7 @@ use pinfold::{Builder, Error, Guard};
 pub use self::client::Client;
 use self::event::{Event, Phase};
 pub use self::install::Change;
+pub(crate) use self::wrapper::join;
 use crate::MAX_MESSAGE;
 
 /// How long a client gives a hook. A call may wait for a person meanwhile.

@@ -44,7 +44,7 @@ fn quote(word: &str) -> String {
     format!("'{inner}'")
 }
 
-pub(super) fn join(words: &[String]) -> String {
+pub(crate) fn join(words: &[String]) -> String {
     words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
 }
 

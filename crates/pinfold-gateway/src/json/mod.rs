@@ -1,5 +1,6 @@
 //! JSON that is passed on. It is read and changed as text, so that all else in it stays as it was written.
 
+mod object;
 mod screen;
 mod strict;
 
@@ -7,6 +8,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+pub(crate) use self::object::{Fate, Object, list, map_objects, quote, revise, string};
 pub(crate) use self::screen::screen;
 pub(crate) use self::strict::{fold, parse};
 

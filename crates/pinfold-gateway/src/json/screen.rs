@@ -20,11 +20,15 @@ pub(crate) fn screen<'a>(json: &'a str, screen: &Screen) -> (Cow<'a, str>, Optio
         let raw = token.get(1..token.len() - 1).unwrap_or_default();
         let is_key = json.get(start + token.len()..).is_some_and(|rest| rest.trim_start().starts_with(':'));
         let of = std::mem::replace(&mut key, if is_key { raw } else { "" });
-        let is_base64 = || raw.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\\".contains(&byte));
-        if !is_key
-            && (HANDLES.contains(&of)
-                || ["data", "blob", "base64"].contains(&of) && raw.len() >= SHORTEST_BLOB && is_base64())
-        {
+        let is_base64 = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\\".contains(&byte));
+        let payload = match of {
+            "data" | "blob" | "base64" => Some(raw),
+            "url" | "image_url" | "file_data" if raw.starts_with("data:") => {
+                raw.split_once(";base64,").filter(|(kind, _)| kind.len() < SHORTEST_CUT).map(|(_, payload)| payload)
+            }
+            _ => None,
+        };
+        if !is_key && (HANDLES.contains(&of) || payload.is_some_and(|it| it.len() >= SHORTEST_BLOB && is_base64(it))) {
             continue;
         }
         // Half of a surrogate pair is valid JSON, and no `str`.

@@ -7,7 +7,7 @@ use pinfold::{Decision, Verdict, Violation};
 
 use super::links::LinkId;
 use super::message::{self, CALL, INTERNAL_ERROR, INVALID_PARAMS, Request};
-use super::proxy::{Backend, Proxy, Stage};
+use super::proxy::{Backend, News, Proxy, Stage};
 use super::{arguments, upstream};
 use crate::remark;
 
@@ -69,7 +69,11 @@ impl Proxy {
                 false => self.finish(link, *running, Ended::Cancelled),
             }
         }
-        match self.admit(&request) {
+        let admitted = self.admit(&request);
+        (self.client.watch)(News::Decided(
+            admitted.as_ref().map_or_else(|refusal| refusal.verdict, |_| Verdict::Allow),
+        ));
+        match admitted {
             Ok(pass) => self.dispatch(request, pass),
             Err(decision) => self.ask_or_refuse(request, &decision, may_elicit),
         }

@@ -81,13 +81,12 @@ impl Links {
         self.send(self.main.unwrap_or(LinkId::MAX), text, None);
     }
 
+    pub(super) fn ids(&self) -> Vec<LinkId> {
+        self.all.keys().copied().collect()
+    }
+
     pub(super) fn tell_all(&mut self, text: &str) {
-        self.all
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|link| self.send(link, text.to_owned(), None));
+        self.ids().into_iter().for_each(|link| self.send(link, text.to_owned(), None));
     }
 
     pub(super) fn has(&self, link: LinkId) -> bool {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::links::{LinkId, Purpose};
 use super::message::{CAPABILITIES_KEY, CLIENT_KEY, INTERNAL_ERROR, LIST, Request, VERSION_KEY};
-use super::proxy::{Backend, Proxy, Stage};
+use super::proxy::{Backend, News, Proxy, Stage};
 use crate::json;
 
 /// How many tools a server may have, and on how many pages.
@@ -53,6 +53,7 @@ impl Proxy {
             return Err(format!("a server may have {MAX_TOOLS} tools at most"));
         }
         self.listing.known = tools;
+        (self.client.watch)(News::Listed(served, &self.listing.known));
         served.define(&self.listing.known).map_err(|error| error.to_string())
     }
 

@@ -6,6 +6,7 @@
 mod arguments;
 mod asking;
 mod calls;
+mod http;
 mod inventory;
 mod lines;
 mod links;
@@ -18,6 +19,7 @@ mod results;
 mod stdio;
 mod upstream;
 
+pub(crate) use self::http::{Sessions, serve as serve_http};
 pub use self::inventory::classify;
 pub use self::naming::Choice;
 #[cfg(unix)]

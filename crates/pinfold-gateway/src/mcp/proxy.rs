@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use indexmap::IndexMap;
 use pinfold::entry::{Ended, Entry, Screen, Served};
-use pinfold::{Error, Guard};
+use pinfold::{Error, Guard, Verdict};
 use serde_json::Value;
 
 use super::asking::Question;
@@ -34,6 +34,14 @@ pub(super) struct Client {
     pub send: Box<dyn FnMut(String) + Send>,
     /// Asks for [`Proxy::tick`] to be called, soon and from another thread.
     pub wake: Box<dyn Fn() + Send>,
+    /// Is told what the session comes to.
+    pub watch: Box<dyn Fn(News<'_>) + Send>,
+}
+
+pub(super) enum News<'a> {
+    Decided(Verdict),
+    /// The server's tools are these.
+    Listed(&'a Served, &'a [Value]),
 }
 
 /// Where an open request is.
@@ -72,7 +80,14 @@ pub(super) struct Proxy {
 
 /// A panic may have left the session half changed, so nothing more is served.
 pub(super) fn lock(proxy: &Mutex<Proxy>) -> MutexGuard<'_, Proxy> {
-    proxy.lock().unwrap_or_else(|_| std::process::exit(125))
+    proxy.lock().unwrap_or_else(|poisoned| {
+        let mut proxy = poisoned.into_inner();
+        if proxy.failure.replace((125, "the session has failed, which is a bug in pinfold".to_owned())).is_none() {
+            proxy.links.clear();
+            (proxy.client.wake)();
+        }
+        proxy
+    })
 }
 
 impl Backend {
@@ -118,6 +133,16 @@ impl Proxy {
         Entry(self.backend.guard())
     }
 
+    /// Goes on under another policy, with fresh processes. The calls that are under way end in the old ones.
+    pub(super) fn reload(&mut self, served: Served) {
+        self.screen = Entry(served.guard()).screen(None);
+        self.backend = Backend::Served(served.into());
+        self.links.ids().into_iter().for_each(|link| self.retire(link));
+        self.listing.is_current = false;
+        self.reap();
+        (self.client.send)(r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#.to_owned());
+    }
+
     pub(super) fn new_id(&mut self) -> String {
         self.count += 1;
         format!("{}{}", self.prefix, self.count)
@@ -157,6 +182,7 @@ impl Proxy {
 
     fn hear_request(&mut self, request: Request) {
         let refusal = match self.open.contains_key(&request.key()) {
+            _ if self.failure.is_some() => self.failure.as_ref().map(|(_, why)| why.clone()),
             true => Some("a request with this `id` is still open".to_owned()),
             false => (self.open.len() >= MAX_OPEN).then(|| format!("{MAX_OPEN} requests are open already")),
         };

@@ -9,6 +9,7 @@ use crate::capability::{Capabilities, Capability};
 use crate::decision::Verdict;
 use crate::error::PolicyError;
 use crate::git::Repository;
+use crate::remote::Roots;
 use crate::rule::{Group, Rule, Standing};
 use crate::scope::{Anchors, PathPattern, Scope};
 
@@ -99,6 +100,13 @@ pub(crate) fn rules(
         }
     }
     Ok(Builtin { rules, obeyed })
+}
+
+/// What stands in for looking at the disk, where the workspace is on other machines.
+pub(crate) fn for_remote(roots: &Roots) -> [Rule; 2] {
+    let controls = [".git/config", ".git/hooks"].map(|name| PathPattern::literal(&roots.workspace().join(name)));
+    let guard = Rule::new(Verdict::Deny, Capabilities::CHANGE, Scope::Paths(controls.into()), Standing::GitControl);
+    [roots.rule(), Rule { text: "git's configuration or hooks".to_owned(), ..guard }]
 }
 
 fn baseline(anchors: Anchors<'_>, toolchains: &Toolchains) -> Vec<Rule> {

@@ -25,7 +25,8 @@ pub(crate) enum Mode {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// What the budgets are counted over: the `session` (if left out), or a sliding window such as `24h`.
+    /// What the budgets are counted over: the `session`, or a sliding window such as `24h`. If left out it is the
+    /// session, and `24h` in the gateway.
     pub per: Option<Per>,
     /// Calls that are allowed.
     #[schemars(with = "Option<u64>")]

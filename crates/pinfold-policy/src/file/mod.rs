@@ -1,5 +1,6 @@
 //! The policy file's shape. These types also give the JSON Schema, so their comments are what editors show.
 
+mod gateway;
 mod memory;
 mod parse;
 mod values;
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+pub(crate) use self::gateway::{ProviderTable, StoreTable};
 pub(crate) use self::memory::{ApprovalTable, Limits, LogTable, Mode, Rates, SecretsTable, TrustTable};
 pub(crate) use self::parse::parse;
 pub use self::values::{ArgumentRole, ExecutorName, Home};
@@ -96,6 +98,15 @@ pub(crate) struct PolicyFile {
     pub secrets: Option<SecretsTable>,
     /// How the audit log is kept.
     pub log: Option<LogTable>,
+    /// A model API for the gateway, by its name.
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, ProviderTable>")]
+    pub providers: BTreeMap<Text, ProviderTable>,
+    /// Where the workspace is on the machines of the gateway's agents, such as `/home/*/app`, if it isn't here.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub remote_workspace: Option<Vec<Text>>,
+    /// A database that several gateways share.
+    pub store: Option<StoreTable>,
     /// Expected verdicts, which `pinfold validate` checks.
     #[serde(default)]
     #[schemars(with = "Vec<Test>")]

@@ -1,6 +1,7 @@
 //! Turns policy files into layers and rules, following `extends`.
 
 mod block;
+mod gateway;
 mod memory;
 
 use std::collections::BTreeMap;
@@ -40,7 +41,7 @@ const PRESETS: [(&str, &str); 5] = [
 ];
 
 /// A file, or a preset by its full name.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Origin {
     File(PathBuf),
     Preset(String),
@@ -48,6 +49,8 @@ pub(crate) enum Origin {
 
 pub(crate) struct Loader<'a> {
     anchors: Anchors<'a>,
+    /// The folder from which files are named in messages.
+    origin: &'a Path,
     pub layers: Vec<Layer>,
     pub rules: Vec<Rule>,
     pub watches: Vec<Watch>,
@@ -61,9 +64,10 @@ pub(crate) struct Loader<'a> {
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(anchors: Anchors<'a>) -> Self {
+    pub(crate) fn new(anchors: Anchors<'a>, origin: &'a Path) -> Self {
         Self {
             anchors,
+            origin,
             layers: Vec::new(),
             rules: Vec::new(),
             watches: Vec::new(),
@@ -87,7 +91,7 @@ impl<'a> Loader<'a> {
 
     fn name(&self, origin: &Origin) -> String {
         match origin {
-            Origin::File(path) => shorten(path, self.anchors.workspace).display().to_string(),
+            Origin::File(path) => shorten(path, self.origin).display().to_string(),
             Origin::Preset(name) => name.clone(),
         }
     }
@@ -153,6 +157,7 @@ impl<'a> Loader<'a> {
         layer.allowance.overlay(&self.allowance(file.limits, file.rates, source)?);
         file.trust.into_iter().for_each(|trust| self.merge_trust(trust, source, layer));
         memory::merge_upkeep(file.approval, file.secrets, file.log, source, layer)?;
+        gateway::merge(file.providers, file.remote_workspace, file.store, source, &mut layer.serving)?;
         layer.allow_tools.extend(tool_list(file.allow_tools, source));
         self.add_rules([&file.allow, &file.ask, &file.deny], Group::ALWAYS, source)?;
         for (name, role) in file.roles {

@@ -1,6 +1,6 @@
 //! The scope of a `file` rule: a glob, turned into absolute patterns of one name a step.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
 use unicode_normalization::UnicodeNormalization;
@@ -137,12 +137,7 @@ impl PathPattern {
 
     /// A path that the pattern matches. A glob matches its own text, so that text serves.
     pub(crate) fn example(&self) -> PathBuf {
-        let names = self.0.iter().filter_map(|segment| match segment {
-            Segment::Name(name) => Some(name.as_os_str()),
-            Segment::Glob(glob) => Some(glob.as_str().as_ref()),
-            Segment::Deep => None,
-        });
-        Path::new("/").join(names.collect::<PathBuf>())
+        Path::new("/").join(self.0.iter().filter_map(Segment::text).collect::<PathBuf>())
     }
 
     /// Whether every path that `other` matches surely matches this too.
@@ -164,6 +159,14 @@ impl PathPattern {
 }
 
 impl Segment {
+    pub(crate) fn text(&self) -> Option<&OsStr> {
+        match self {
+            Self::Name(name) => Some(name),
+            Self::Glob(glob) => Some(glob.as_str().as_ref()),
+            Self::Deep => None,
+        }
+    }
+
     fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Glob(wide), Self::Name(name)) => wide.matches(&name.to_string_lossy()),

@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
+use super::MAX_RECORD;
 use crate::disk::hex;
 use crate::store::{Time, show_time};
 
@@ -14,14 +15,14 @@ const SEAL: &str = ",\"hash\":\"";
 
 /// The last record so far.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Link {
+pub(crate) struct Link {
     pub seq: u64,
     pub hash: String,
 }
 
 /// What the chain needs of a record.
 #[derive(Deserialize)]
-pub(super) struct Sealed {
+pub(crate) struct Sealed {
     pub v: u32,
     pub seq: u64,
     pub prev: String,
@@ -41,8 +42,22 @@ impl Link {
         format!("{{\"v\":{VERSION},\"seq\":{},", self.seq + 1)
     }
 
-    /// The line of the next record, which this link then is.
-    pub(super) fn extend(&mut self, kind: &str, fields: &Map<String, Value>, now: Time) -> String {
+    /// The next record's line, after that of a `rotation` if `oldest` is given. This link is then the last of them.
+    pub(crate) fn lines(
+        &mut self,
+        oldest: Option<u64>,
+        kind: &str,
+        fields: &Map<String, Value>,
+        now: Time,
+    ) -> Result<String, String> {
+        let notice =
+            oldest.map(|oldest| self.extend("rotation", &Map::from_iter([("oldest".into(), oldest.into())]), now));
+        let lines = notice.unwrap_or_default() + &self.extend(kind, fields, now);
+        let too_long = || format!("a record may be {} MiB at most", MAX_RECORD >> 20);
+        if lines.len() as u64 > MAX_RECORD { Err(too_long()) } else { Ok(lines) }
+    }
+
+    fn extend(&mut self, kind: &str, fields: &Map<String, Value>, now: Time) -> String {
         let mut line = format!("{}\"time\":\"{}\",\"type\":{}", self.opening(), show_time(now), Value::from(kind));
         for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
             line += &format!(",{}:{value}", Value::from(name.as_str()));

@@ -8,7 +8,7 @@ use super::chain::Link;
 const TAG: &str = "pinfold log, format 1:";
 
 #[derive(Clone, Debug)]
-pub(super) struct Head {
+pub(crate) struct Head {
     /// The number of the file that is being written, and its length after the last record.
     pub file: u64,
     pub length: u64,
@@ -16,7 +16,12 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub(super) fn first() -> Self {
+    /// Whether the next record is the first of a part that follows another.
+    pub(crate) fn starts_a_part(&self) -> bool {
+        self.length == 0 && self.file > 1
+    }
+
+    pub(crate) fn first() -> Self {
         Self { file: 1, length: 0, last: Link::origin() }
     }
 

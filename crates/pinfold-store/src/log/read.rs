@@ -1,54 +1,73 @@
 //! Reads a log's lines in order, across its files, while it is being written.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use pinfold_policy::unless_absent;
-use serde_json::Value;
 
-use super::{Log, MAX_RECORD};
+use super::{Line, Lines, LogFiles, MAX_RECORD, Sealed};
 use crate::store::{Result, StoreError};
 
-/// A place in a log. After it has come to the end, it gives what is appended later.
-#[derive(Debug)]
-pub struct Reader {
-    log: Log,
+pub(super) struct FileLines {
+    log: LogFiles,
     /// The file that it is in, or is before.
     number: u64,
     open: Option<BufReader<File>>,
-    /// The bytes and the lines that it has passed in that file.
+    /// The bytes that it has passed in that file, and the lines if it has counted them.
     offset: u64,
-    lines: u64,
+    lines: Option<u64>,
 }
 
-pub(super) struct Line {
-    pub file: PathBuf,
-    pub number: u64,
-    pub text: Vec<u8>,
-}
-
-impl Log {
-    /// A reader at its first record.
-    pub fn reader(&self) -> Reader {
-        Reader::of_file(self, 0)
+/// The first record that starts at `offset` or later: where it starts, and its `seq`.
+fn record_from(file: &mut BufReader<File>, offset: u64) -> io::Result<(u64, Option<u64>)> {
+    file.seek(SeekFrom::Start(offset.saturating_sub(1)))?;
+    let mut start = if offset == 0 { 0 } else { offset - 1 + file.skip_until(b'\n')? as u64 };
+    loop {
+        let mut line = Vec::new();
+        let length = file.take(MAX_RECORD).read_until(b'\n', &mut line)?;
+        match line.strip_suffix(b"\n").map(Sealed::read) {
+            None => return Ok((start, None)),
+            Some(Ok(record)) => return Ok((start, Some(record.seq))),
+            Some(Err(_)) => start += length as u64,
+        }
     }
 }
 
-impl Reader {
-    pub(super) fn of_file(log: &Log, number: u64) -> Self {
-        Self { log: log.clone(), number, open: None, offset: 0, lines: 0 }
+/// Where the first record past `after` starts. `None` if that is so of the file's first, or it has none.
+fn bisect(file: &mut BufReader<File>, after: u64) -> io::Result<Option<u64>> {
+    let (mut low, mut high) = (0, file.get_ref().metadata()?.len());
+    let mut is_past = |offset| Ok::<_, io::Error>(record_from(file, offset)?.1.is_none_or(|seq| seq > after));
+    if is_past(0)? {
+        return Ok(None);
+    }
+    while low + 1 < high {
+        let middle = low.midpoint(high);
+        (low, high) = if is_past(middle)? { (low, middle) } else { (middle, high) };
+    }
+    let start = record_from(file, high)?.0;
+    file.seek(SeekFrom::Start(start)).map(Some)
+}
+
+impl FileLines {
+    pub(super) fn of_file(log: &LogFiles, number: u64) -> Self {
+        Self { log: LogFiles::in_folder(log.folder().to_owned()), number, open: None, offset: 0, lines: Some(0) }
     }
 
-    /// The next record, or `None` if there is none yet. A line that is no record is an error, and is passed.
-    pub fn next_record(&mut self) -> Result<Option<Value>> {
-        let Some(line) = self.next_line()? else { return Ok(None) };
-        let record = serde_json::from_slice(&line.text).ok().filter(Value::is_object);
-        let why = || format!("line {} isn't a record; `pinfold log verify` checks the rest", line.number);
-        record.ok_or_else(|| StoreError::at(&line.file)(why())).map(Some)
+    pub(super) fn after(log: &LogFiles, after: u64) -> Result<Self> {
+        for number in if after > 0 { log.files()? } else { Vec::new() }.into_iter().rev() {
+            let path = log.file(number);
+            let file = unless_absent(&path, File::open(&path)).map_err(StoreError::at(&path))?;
+            let Some(mut file) = file.map(BufReader::new) else { continue };
+            if let Some(offset) = bisect(&mut file, after).map_err(StoreError::at(&path))? {
+                return Ok(Self { open: Some(file), offset, lines: None, ..Self::of_file(log, number) });
+            }
+        }
+        Ok(Self::of_file(log, 0))
     }
+}
 
-    pub(super) fn next_line(&mut self) -> Result<Option<Line>> {
+impl Lines for FileLines {
+    fn next_line(&mut self) -> Result<Option<Line>> {
         loop {
             if let Some(line) = self.line_in_file(false)? {
                 return Ok(Some(line));
@@ -63,7 +82,9 @@ impl Reader {
             *self = Self::of_file(&self.log, next);
         }
     }
+}
 
+impl FileLines {
     fn line_in_file(&mut self, is_whole: bool) -> Result<Option<Line>> {
         let path = self.log.file(self.number);
         let failed = StoreError::at(&path);
@@ -77,7 +98,7 @@ impl Reader {
             // It is still being written, or will be taken back.
             return file.seek(SeekFrom::Start(self.offset)).map(|_| None).map_err(&failed);
         }
-        (self.offset, self.lines) = (self.offset + length, self.lines + 1);
+        (self.offset, self.lines) = (self.offset + length, self.lines.map(|lines| lines + 1));
         Ok(Some(Line { file: path.clone(), number: self.lines, text }))
     }
 }

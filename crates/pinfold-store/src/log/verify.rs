@@ -1,16 +1,11 @@
 //! Checks that a log's records are all there, unchanged and in order.
 
-use std::fs::File;
 use std::path::PathBuf;
 
-use pinfold_policy::unless_absent;
 use serde::Serialize;
 
-use super::Log;
-use super::chain::{Link, Sealed};
-use super::head::Head;
-use crate::disk::Locked;
-use crate::store::{Result, StoreError};
+use super::{Head, Line, Link, Sealed};
+use crate::store::Result;
 
 /// What a check of the log found.
 #[derive(Debug, Serialize)]
@@ -18,7 +13,7 @@ use crate::store::{Result, StoreError};
 pub struct Verification {
     /// Whether it has no fault.
     pub valid: bool,
-    /// Where its files are.
+    /// Where its files are, or which database it is in.
     pub folder: PathBuf,
     /// How many records were found good.
     pub records: u64,
@@ -40,34 +35,39 @@ pub struct Fault {
     pub reason: String,
 }
 
-impl Log {
-    /// Checks every record. Others may go on writing meanwhile.
-    pub fn verify(&self) -> Result<Verification> {
-        let mut found = Verification { valid: false, folder: self.folder.clone(), records: 0, hash: None, fault: None };
-        found.fault = self.find_fault(&mut found)?;
-        Ok(Verification { valid: found.fault.is_none(), ..found })
+impl Verification {
+    pub(crate) fn of(folder: PathBuf) -> Self {
+        Self { valid: false, folder, records: 0, hash: None, fault: None }
     }
 
-    fn find_fault(&self, found: &mut Verification) -> Result<Option<Fault>> {
-        let path = self.folder.join("head");
-        let fault = |file, line, reason: String| Ok(Some(Fault { file, line, reason }));
-        let file = unless_absent(&path, File::open(&path)).map_err(StoreError::at(&path))?;
-        let lock = file.map(Locked::new).transpose().map_err(StoreError::at(&path))?;
-        let (files, mut reader) = (self.files()?, self.reader());
-        let head = match lock.as_ref().map(|lock| Head::read(&lock.0)).transpose().map(Option::flatten) {
-            Ok(Some(head)) => head,
-            Ok(None) if files.is_empty() => return Ok(None),
-            Ok(None) => return fault(path, None, "it has been emptied or removed".to_owned()),
-            Err(error) => return fault(path, None, error.to_string()),
-        };
-        // The oldest file is open before a rotation can remove it.
-        let mut next = reader.next_line()?;
-        drop(lock);
+    pub(crate) fn ending_in(self, fault: Option<Fault>) -> Self {
+        Self { valid: fault.is_none(), fault, ..self }
+    }
 
-        let first = files.first().copied().unwrap_or(1);
+    /// Checks `lines`, which start with the part numbered `first`. `part` says where one is.
+    pub(crate) fn follow(
+        mut self,
+        head: &Head,
+        first: u64,
+        lines: impl Iterator<Item = Result<Line>>,
+        part: impl Fn(u64) -> PathBuf,
+    ) -> Result<Self> {
+        let fault = self.find_fault(head, first, lines, part)?;
+        Ok(self.ending_in(fault))
+    }
+
+    fn find_fault(
+        &mut self,
+        head: &Head,
+        first: u64,
+        lines: impl Iterator<Item = Result<Line>>,
+        part: impl Fn(u64) -> PathBuf,
+    ) -> Result<Option<Fault>> {
+        let fault = |file, line, reason: String| Ok(Some(Fault { file, line, reason }));
         let (mut last, mut oldest) = ((first == 1).then(Link::origin), 1);
-        while let Some(line) = next {
-            let wrong = |reason| fault(line.file.clone(), Some(line.number), reason);
+        for line in lines {
+            let line = line?;
+            let wrong = |reason| fault(line.file.clone(), line.number, reason);
             let record = match Sealed::read(&line.text) {
                 Ok(record) => record,
                 Err(reason) => return wrong(reason),
@@ -93,18 +93,18 @@ impl Log {
                 _ => {}
             }
             oldest = record.oldest.unwrap_or(oldest);
-            (found.records, found.hash) = (found.records + 1, Some(record.hash.clone()));
-            (last, next) = (Some(record.link()), reader.next_line()?);
+            (self.records, self.hash) = (self.records + 1, Some(record.hash.clone()));
+            last = Some(record.link());
         }
         let reached = last.map_or(0, |last| last.seq);
         if reached < head.last.seq {
             fault(
-                self.file(head.file),
+                part(head.file),
                 None,
                 format!("it ends at record {reached}, and {} were written: the last have been removed", head.last.seq),
             )
         } else if first > oldest {
-            fault(self.file(oldest), None, "it has been removed".to_owned())
+            fault(part(oldest), None, "it has been removed".to_owned())
         } else {
             Ok(None)
         }

@@ -1,6 +1,6 @@
 //! What every store must do. A back end is a function that gives any number of handles to one new store.
 
-use pinfold_store::{Approval, ApprovalState, Owner, Store, Wanted};
+use pinfold_store::{Approval, ApprovalState, Owner, Rotation, Store, Wanted};
 
 pub const ANN: Owner<'_> = Owner { workspace: "/work", agent: "ann" };
 
@@ -27,7 +27,6 @@ pub fn approval(id: &str, state: ApprovalState, expires: i64) -> Approval {
 
 fn changes_last_only_if_they_are_committed(connect: Connect<'_>) {
     let (store, other) = (connect(), connect());
-    assert!(store.is_new());
     store.begin(ANN).unwrap().set("a", 1).unwrap();
     let mut open = store.begin(ANN).unwrap();
     assert_eq!(open.number("a").unwrap(), None);
@@ -139,13 +138,73 @@ fn transactions_take_turns(connect: Connect<'_>) {
     assert_eq!(shared.begin(ANN).unwrap().number("count").unwrap(), Some(200));
 }
 
+fn notes_are_each_owners_own_until_they_expire(connect: Connect<'_>) {
+    let store = connect();
+    let mut open = store.begin(ANN).unwrap();
+    for (name, text, expires) in [("t a", "old", 10), ("t a", "1\0é", 20), ("t b\0", "2", 30), ("u", "3", 30)] {
+        open.keep(name, text, 0, expires).unwrap();
+    }
+    assert_eq!([19, 20].map(|now| open.note("t a", now).unwrap()), [Some("1\0é".to_owned()), None]);
+    assert_eq!(open.notes("t ", 20).unwrap(), [("b\0".to_owned(), "2".to_owned())]);
+    open.keep("u", "", 25, 0).unwrap();
+    assert_eq!((open.note("u", 0).unwrap(), open.note("t a", 0).unwrap()), (None, None));
+    open.commit().unwrap();
+    assert_eq!(store.begin(Owner { agent: "bob", ..ANN }).unwrap().notes("", 0).unwrap(), []);
+}
+
+fn an_approval_is_used_once_though_another_owner_looks_at_it(connect: Connect<'_>) {
+    let store = connect();
+    let mut open = store.begin(ANN).unwrap();
+    (0..20).for_each(|id| open.put(&approval(&id.to_string(), ApprovalState::Approved, 10), 0).unwrap());
+    open.commit().unwrap();
+    let take = |agent| {
+        let own = connect();
+        let is_taken = |id: &String| {
+            let mut open = own.begin(Owner { agent, ..ANN }).unwrap();
+            let found = open.approvals(Wanted::Id(id), 0).unwrap();
+            open.remove(id).and_then(|()| open.commit()).unwrap();
+            !found.is_empty()
+        };
+        (0..20).map(|id| id.to_string()).filter(is_taken).count()
+    };
+    let taken = std::thread::scope(|scope| ["a", "b", "c"].map(|it| scope.spawn(move || take(it))).map(|it| it.join()));
+    assert_eq!(taken.map(Result::unwrap).iter().sum::<usize>(), 20);
+}
+
+fn the_log_is_one_chain_that_rotates_and_is_read_from_any_record(connect: Connect<'_>) {
+    let (log, rotation) = (connect().log("/work"), Rotation { max_size: 3000, keep: 4, sync: false });
+    let numbers = |after| {
+        let mut reader = log.reader(after).unwrap();
+        std::iter::from_fn(|| reader.next_record().unwrap()).map(|it| it["seq"].as_u64().unwrap()).collect::<Vec<_>>()
+    };
+    assert!(log.last().unwrap() == 0 && numbers(0).is_empty() && log.verify().unwrap().valid);
+    std::thread::scope(|scope| {
+        for writer in 0..4 {
+            scope.spawn(move || {
+                let (store, fields) = (connect(), serde_json::json!({ "text": "é\0\n".repeat(writer * 5) }));
+                let _open = (writer == 0).then(|| store.begin(ANN).unwrap());
+                (0..25)
+                    .for_each(|_| store.log("/work").append("note", fields.as_object().unwrap(), 0, rotation).unwrap());
+            });
+        }
+    });
+    let (first, last, found) = (numbers(0)[0], log.last().unwrap(), log.verify().unwrap());
+    assert!(first > 1 && last > 100 && found.valid && found.records == last + 1 - first, "{found:?}");
+    for after in 0..last + 2 {
+        assert_eq!(numbers(after), (first.max(after + 1)..=last).collect::<Vec<_>>());
+    }
+    assert_eq!(connect().log("/other").last().unwrap(), 0);
+}
+
 macro_rules! contract {
     ($back_end:ident: $with:expr) => {
         contract!($back_end: $with;
             changes_last_only_if_they_are_committed, each_workspace_and_agent_has_its_own,
             numbers_are_found_by_a_plain_prefix, a_series_slides, old_amounts_are_dropped_whoever_adds_next,
             a_clock_that_goes_back_frees_nothing, approvals_are_found_by_id_call_and_state_until_they_expire,
-            transactions_take_turns);
+            transactions_take_turns, notes_are_each_owners_own_until_they_expire,
+            an_approval_is_used_once_though_another_owner_looks_at_it,
+            the_log_is_one_chain_that_rotates_and_is_read_from_any_record);
     };
     ($back_end:ident: $with:expr; $($test:ident),*) => {
         mod $back_end {
@@ -163,3 +222,12 @@ fn with_sqlite(test: fn(Connect<'_>)) {
 }
 
 contract!(sqlite: super::with_sqlite);
+
+#[cfg(unix)]
+fn with_postgres(test: fn(Connect<'_>)) {
+    let Some(database) = pinfold_testkit::postgres::Database::new() else { return };
+    test(&|| Box::new(pinfold_store::Postgres::new(&database.url()).unwrap()));
+}
+
+#[cfg(unix)]
+contract!(postgres: super::with_postgres);

@@ -3,21 +3,21 @@
 use std::fs;
 use std::path::PathBuf;
 
-use pinfold_store::{Log, Rotation};
+use pinfold_store::{Log, LogFiles, Rotation};
 use pinfold_testkit::assert_has;
 use serde_json::{Value, json};
 
 const SMALL: Rotation = Rotation { max_size: 600, keep: 3, sync: true };
 
 struct Fixture {
-    log: Log,
+    log: LogFiles,
     _folder: tempfile::TempDir,
 }
 
 impl Fixture {
     fn new(records: u64, rotation: Rotation) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let fixture = Self { log: Log::new(folder.path(), "/work/shop"), _folder: folder };
+        let fixture = Self { log: LogFiles::new(folder.path(), "/work/shop"), _folder: folder };
         (1..=records).for_each(|number| fixture.add(number, rotation));
         fixture
     }
@@ -38,7 +38,7 @@ impl Fixture {
     }
 
     fn numbers(&self) -> Vec<u64> {
-        let mut reader = self.log.reader();
+        let mut reader = self.log.reader(0).unwrap();
         std::iter::from_fn(|| reader.next_record().unwrap()).filter_map(|record| record["n"].as_u64()).collect()
     }
 
@@ -139,7 +139,7 @@ fn a_removed_file_is_found_wherever_it_stood() {
 #[test]
 fn a_reader_follows_concurrent_writers_through_rotations() {
     let (fixture, rotation) = (Fixture::new(0, SMALL), Rotation { max_size: 5000, keep: 1000, sync: false });
-    let (mut reader, mut numbers) = (fixture.log.reader(), Vec::new());
+    let (mut reader, mut numbers) = (fixture.log.reader(0).unwrap(), Vec::new());
     std::thread::scope(|scope| {
         for writer in 0..8 {
             let fixture = &fixture;

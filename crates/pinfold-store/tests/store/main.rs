@@ -4,4 +4,6 @@
 
 mod contract;
 mod log;
+#[cfg(unix)]
+mod postgres;
 mod sqlite;

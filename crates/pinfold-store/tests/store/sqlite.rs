@@ -10,6 +10,7 @@ use crate::contract::ANN;
 fn filled() -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     let store = Sqlite::new(folder.path());
+    assert!(store.is_new());
     let mut open = store.begin(ANN).unwrap();
     open.set("a", 1).and_then(|()| open.commit()).unwrap();
     folder
@@ -22,7 +23,7 @@ fn a_damaged_foreign_or_later_file_is_refused_and_left_as_it_is() {
         (|bytes| bytes.fill(b'x'), "is damaged"),
         (|bytes| bytes.truncate(5000), "is damaged"),
         (|bytes| bytes[4096..].fill(0xff), "is damaged"),
-        (|bytes| bytes[63] = 2, "a later pinfold wrote it, in format 2"),
+        (|bytes| bytes[63] = 9, "a later pinfold wrote it, in format 9"),
         (|bytes| bytes[68] = 0, "isn't pinfold's"),
     ];
     for (change, message) in changes {

@@ -2,25 +2,31 @@
 
 mod cell;
 mod handover;
+mod notes;
+mod offer;
 mod pins;
 mod served;
+mod serving;
 mod shell;
+mod tokens;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pinfold_analyze::MAX_REPORTED;
-pub use pinfold_policy::{Bounds, Loan, Location, Machine, Server};
+pub use pinfold_policy::{Bounds, Loan, Location, Machine, Provider, Roots, Server};
 use pinfold_policy::{Capability, Conduct, Policy, Target};
 pub use pinfold_sandbox::Channel;
+use pinfold_store::ApprovalState;
 pub use pinfold_store::digest;
-use pinfold_store::{ApprovalState, Wanted};
 use serde::{Deserialize, Serialize};
 
 pub use self::cell::Cell;
 pub use self::handover::{Handover, Returned};
+pub use self::offer::{Admitted, Hosted, Offer, Wrapping};
 pub use self::served::{Ended, Pass, Served, Subject};
 pub use self::shell::LastFolder;
+pub use self::tokens::{TOKEN_PREFIX, Token};
 use crate::admit::Admission;
 use crate::review::{Case, Manner};
 pub use crate::screen::Screen;
@@ -91,9 +97,7 @@ impl<'a> Entry<'a> {
 
     /// The call with this approval's id, if it still waits for an answer.
     pub fn waiting(self, id: &str) -> Result<Option<Request>, Error> {
-        let mut books = self.0.memory.books(&self.0.agent, &self.0.session);
-        let ledger = books.ledger()?;
-        let found = ledger.store.approvals(Wanted::Id(id), ledger.now)?.pop();
+        let found = self.0.approval(id)?;
         Ok(found.filter(|approval| approval.state == ApprovalState::Pending).map(Into::into))
     }
 

@@ -273,7 +273,7 @@ impl Served {
     pub fn main_cell(&self) -> Result<Option<Cell>, Error> {
         let (guard, policy) = (&self.guard, self.guard.in_force());
         let mut books = guard.memory.books(&guard.agent, &guard.session);
-        let past = books.past(&guard.policy, &guard.policy.terms(&guard.agent))?;
+        let past = books.past(&guard.policy, &guard.terms(&guard.agent))?;
         let case = Case::new(self.caller(), &guard.folder, &|_| Ok(Conduct::default()));
         let review = Review::of(case, policy, &past);
         books.note_triggers(&review.triggers).and_then(|()| books.close())?;

@@ -2,39 +2,17 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pinfold::Error;
-use pinfold::entry::Machine;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
 use crate::json;
 use crate::mcp::message::VERSION_KEY;
 
-pub(super) const VERSION: &str = "mcp-protocol-version";
-pub(super) const SESSION: &str = "mcp-session-id";
-
-/// The user's own, with each `${NAME}` filled in. No error shows a value.
-pub(super) fn configured(written: &[(String, String)], machine: &Machine) -> Result<HeaderMap, Error> {
-    let header = |(name, value): &(String, String)| {
-        let fail = |why: &str| Error::Input(format!("the header `{name}` {why}"));
-        let mut parts = value.split("${");
-        let mut filled = parts.next().unwrap_or_default().to_owned();
-        for part in parts {
-            let (variable, rest) = part.split_once('}').ok_or_else(|| fail("has a `${` without its `}`"))?;
-            let found = machine.variable(variable).and_then(|value| value.to_str());
-            filled
-                .extend([found.ok_or_else(|| fail(&format!("needs the variable {variable}, which isn't set")))?, rest]);
-        }
-        let mut value =
-            HeaderValue::try_from(filled.trim()).map_err(|_| fail("has a character that HTTP can't carry"))?;
-        value.set_sensitive(true);
-        Ok((HeaderName::try_from(name).map_err(|_| fail("has no valid name"))?, value))
-    };
-    written.iter().map(header).collect()
-}
+pub(in crate::mcp) const VERSION: &str = "mcp-protocol-version";
+pub(in crate::mcp) const SESSION: &str = "mcp-session-id";
 
 /// What a request that stands alone repeats in its headers. `schema` is that of the tool that it calls.
-pub(super) fn mirrored(message: &Value, schema: Option<&Value>) -> HeaderMap {
+pub(in crate::mcp) fn mirrored(message: &Value, schema: Option<&Value>) -> HeaderMap {
     let mut headers = HeaderMap::new();
     let Some(version) = message.pointer("/params/_meta").and_then(|meta| meta.get(VERSION_KEY)) else { return headers };
     let subject = match json::text(message, "/method").unwrap_or_default() {

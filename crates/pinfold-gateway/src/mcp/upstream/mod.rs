@@ -1,6 +1,6 @@
 //! The ways to reach a server. None of them blocks its caller, and each speaks from threads of its own.
 
-mod headers;
+pub(super) mod headers;
 mod own;
 mod process;
 mod remote;

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::io::{self, PipeWriter, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use super::{Ear, Event, Upstream};
 use crate::mcp::lines::Lines;
-use crate::remark;
+use crate::{lock, remark};
 
 pub(super) const SIGTERM: i32 = 15;
 /// How many violations are kept for the calls in flight, and how many different ones are told to the person.
@@ -41,10 +41,6 @@ struct Shared {
     is_dropped: AtomicBool,
     violations: Mutex<VecDeque<(Instant, Violation)>>,
     told: Mutex<HashSet<String>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Process {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
@@ -20,9 +20,9 @@ use super::headers::{self, SESSION, VERSION};
 use super::{Ear, Event, Upstream, system};
 use crate::mcp::lines::TooLong;
 use crate::mcp::message::{self, CANCELLED, INITIALIZED};
-use crate::{MAX_MESSAGE, json, remark};
+use crate::{MAX_MESSAGE, client, json, remark};
 
-/// How long a connection, or a message that gets no answer, may take. A request has only its `timeout`.
+/// How long a message that gets no answer may take. A request has only its `timeout`.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long to wait before a stream is opened again, unless the server says.
 const RETRY: Duration = Duration::from_secs(1);
@@ -70,11 +70,8 @@ impl Remote {
             let is_same = next.url().origin() == origin && next.previous().len() < 5;
             if is_same && matches!(next.status().as_u16(), 307 | 308) { next.follow() } else { next.stop() }
         });
-        #[expect(deprecated, reason = "the other provider sets itself up at each start of pinfold, a hook's too")]
-        rustls::crypto::ring::default_provider().install_default().ok();
-        let own = headers::configured(headers, Entry(served.guard()).machine())?;
-        let http = Client::builder().default_headers(own).redirect(redirects).connect_timeout(PATIENCE);
-        let http = if location.far_host().is_some() { http } else { http.no_proxy() };
+        let own = client::configured(headers, Entry(served.guard()).machine())?;
+        let http = client::builder(location.far_host().is_some()).default_headers(own).redirect(redirects);
         let http = http.user_agent(concat!("pinfold/", env!("CARGO_PKG_VERSION"))).build();
         let http = http.map_err(|error| Error::Input(cause(error)))?;
         let connection =
@@ -97,11 +94,8 @@ impl Upstream for Remote {
     }
 }
 
-/// Without the URL, which may hold a key.
 fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    format!("the server can't be reached: {}", causes.last().map(ToString::to_string).unwrap_or_default())
+    format!("the server can't be reached: {}", client::cause(error))
 }
 
 fn is_stream(response: &Response) -> bool {
@@ -147,7 +141,7 @@ impl Outgoing {
 
 impl Connection {
     fn session(&self) -> MutexGuard<'_, Session> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.session)
     }
 
     async fn serve(self: Arc<Self>, mut outgoing: UnboundedReceiver<Outgoing>) {

@@ -1,0 +1,238 @@
+//! What becomes of a reply: its calls, its cost, and all that isn't pinfold's business.
+
+use std::io::Write;
+
+use pinfold_testkit::{assert_has, eventually};
+use serde_json::{Value, json};
+
+use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
+use crate::http::{Reply, request, response, send};
+use crate::script::{APIS, Api, TOKENS, bash, read, ways};
+
+#[test]
+fn a_reply_with_nothing_to_block_passes_byte_for_byte_with_its_headers() {
+    let gateway = Gateway::start(SCHEMA);
+    for (api, streams) in ways() {
+        let sent =
+            api.reply(streams, &[read("README.md"), bash("ls src")]).replace("\"scripted\"", " \"scr\\u0069pted\" ");
+        let seen = gateway.relay(api, Reply::new(&sent).with("x-ratelimit-remaining-tokens: 9")).is(200);
+        assert_eq!((seen.text(), seen.header("x-ratelimit-remaining-tokens")), (sent, Some("9")));
+    }
+}
+
+#[test]
+fn a_providers_error_passes_as_it_is_and_a_redirect_does_not() {
+    let gateway = Gateway::start(OPEN);
+    let error = Reply { head: "429 Too Many Requests\r\nretry-after: 7".to_owned(), ..Reply::new("<p>slow down") };
+    let seen = gateway.relay(Api::Chat, error).is(429);
+    assert_eq!((seen.text().as_str(), seen.header("retry-after")), ("<p>slow down", Some("7")));
+    let moved = Reply { head: "307 Moved\r\nlocation: /elsewhere".to_owned(), ..Reply::new("{}") };
+    assert_eq!(gateway.relay(Api::Chat, moved).is(502).header("location"), None);
+}
+
+#[test]
+fn a_reply_that_cannot_be_judged_is_withheld() {
+    let gateway = Gateway::start(SCHEMA);
+    let whole = |api: Api| api.reply(false, &[read("db/schema/users.sql")]);
+    let twice = whole(Api::Chat).replacen('{', r#"{"choices": [],"#, 1);
+    let replies = [whole(Api::Anthropic), twice, format!("{} x", whole(Api::Chat))].map(Reply::new);
+    for reply in replies.into_iter().chain([Reply::new(whole(Api::Chat)).with("content-encoding: lzma")]) {
+        assert!(!gateway.relay(Api::Chat, reply).is(502).text().contains("users.sql"));
+    }
+}
+
+#[test]
+fn compression_passes_through_and_hides_nothing() {
+    let gateway = Gateway::start(SCHEMA);
+    type Pack = fn(&[u8]) -> Vec<u8>;
+    let codings: [(&str, Pack); 4] = [
+        ("gzip", |bytes| {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+            packer.write_all(bytes).and_then(|()| packer.finish()).unwrap()
+        }),
+        ("deflate", |bytes| {
+            let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), Default::default());
+            packer.write_all(bytes).and_then(|()| packer.finish()).unwrap()
+        }),
+        ("zstd", |bytes| zstd::encode_all(bytes, 0).unwrap()),
+        // One block that isn't compressed, and the end.
+        ("br", |bytes| [&((bytes.len() as u32 - 1) << 4 | 1 << 20).to_le_bytes()[..3], bytes, &[3]].concat()),
+    ];
+    for ((name, pack), (api, streams)) in codings.into_iter().flat_map(|coding| ways().map(move |way| (coding, way))) {
+        let header = format!("content-encoding: {name}");
+        for path in ["README.md", "db/schema/users.sql"] {
+            let (plain, asked) = (api.reply(streams, &[read(path)]), pack(api.request(streams).to_string().as_bytes()));
+            gateway.provider.will(Reply { chunks: vec![pack(plain.as_bytes())], ..Reply::new(&plain).with(&header) });
+            let seen = request(gateway.port, &api.route(), &[&header, "accept-encoding: lzma, gzip, br;q=0.5"], &asked)
+                .is(200);
+            let heard = gateway.provider.heard().remove(0);
+            assert_eq!((&heard.body, heard.header("accept-encoding")), (&asked, Some("gzip, br;q=0.5")));
+            match (path, streams) {
+                ("README.md", false) => {
+                    assert_eq!((seen.header("content-encoding"), &seen.body), (Some(name), &pack(plain.as_bytes())))
+                }
+                ("README.md", true) => assert_eq!((seen.header("content-encoding"), seen.text()), (None, plain)),
+                _ => assert_has!(seen.text(), "was not made"),
+            }
+        }
+    }
+    let bomb = zstd::encode_all(&vec![b' '; 65 << 20][..], 0).unwrap();
+    assert_has!(
+        request(gateway.port, &Api::Chat.route(), &["content-encoding: zstd"], bomb).is(400).text(),
+        "64 MiB at most"
+    );
+}
+
+#[test]
+fn arguments_that_clients_could_read_in_two_ways_are_denied() {
+    let gateway = Gateway::start(SCHEMA);
+    for api in APIS {
+        for arguments in
+            [r#"{"path":"db/schema/users.sql","path":"README.md"}"#, r#"{"path":"db/schema/users.sql""#, "[1]"]
+        {
+            let seen = gateway.turn(api, true, &[("read_file", arguments.to_owned())]).text();
+            assert!(seen.contains("can't be judged") && !seen.contains("call_0"), "{seen}");
+        }
+    }
+}
+
+#[test]
+fn the_other_kinds_of_call_are_judged_alike() {
+    let gateway = Gateway::start(SCHEMA);
+    let kinds = |path: &str| {
+        let (line, patch) = (format!("cat {path}"), format!("*** Begin Patch\n*** Delete File: {path}\n*** End Patch"));
+        let item = |item: Value| (Api::Responses, json!({ "id": "r", "output": [item] }));
+        let message =
+            |message: Value| (Api::Chat, json!({ "choices": [{ "message": message, "finish_reason": "stop" }] }));
+        [
+            item(
+                json!({ "type": "local_shell_call", "call_id": "c", "action": { "type": "exec", "command": ["cat", path], "env": {} } }),
+            ),
+            item(
+                json!({ "type": "shell_call", "call_id": "c", "action": { "commands": ["ls", line] }, "environment": null }),
+            ),
+            item(
+                json!({ "type": "apply_patch_call", "call_id": "c", "operation": { "type": "delete_file", "path": path } }),
+            ),
+            item(json!({ "type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": patch })),
+            item(
+                json!({ "type": "function_call", "call_id": "c", "namespace": "mcp__disk__", "name": "read_file", "arguments": read(path).1 }),
+            ),
+            message(json!({ "function_call": { "name": "read_file", "arguments": read(path).1 } })),
+            message(
+                json!({ "tool_calls": [{ "id": "c", "type": "custom", "custom": { "name": "apply_patch", "input": patch } }] }),
+            ),
+            (
+                Api::Anthropic,
+                json!({ "content": [{ "type": "tool_use", "id": "c", "name": "bash", "input": { "command": line } }] }),
+            ),
+        ]
+    };
+    for (api, reply) in kinds("README.md") {
+        assert_eq!(gateway.relay(api, Reply::new(reply.to_string())).is(200).json(), reply);
+    }
+    for (api, reply) in kinds("db/schema/users.sql") {
+        assert_has!(gateway.relay(api, Reply::new(reply.to_string())).is(200).text(), "is denied by `file:db/schema`");
+    }
+    assert_eq!(gateway.user.records("decision")[4]["tool"], "disk/read_file");
+}
+
+#[test]
+fn an_ask_waits_on_a_live_connection_for_its_answer() {
+    let gateway = Gateway::start(ASKING);
+    for (api, streams) in ways() {
+        for how in ["approve", "reject"] {
+            let sent = api.reply(streams, &[read("README.md")]);
+            gateway.provider.will(Reply::new(&sent));
+            let waiting = send(gateway.port, &api.route(), &[], api.request(streams).to_string());
+            gateway.answer(how);
+            let seen = response(waiting).is(200).text();
+            assert!(
+                if how == "approve" { seen == sent } else { seen.contains("a person has rejected this call") },
+                "{seen}"
+            );
+        }
+    }
+    let mut waiting = [false, true]
+        .map(|streams| gateway.relay(Api::Chat, Reply::new(Api::Chat.reply(streams, &[read("README.md")]))));
+    assert_eq!(waiting[0].until(" ").text().trim(), "");
+    assert!(!waiting[1].until(": keep-alive\n\n").text().contains("read_file"));
+    drop(waiting);
+    eventually("none waits", || gateway.request("GET /metrics", "", "").is(200).text().contains("waiting_calls 0"));
+    assert_eq!(gateway.user.records("decision").iter().filter(|record| record["verdict"] == "allow").count(), 6);
+}
+
+#[test]
+fn an_ask_that_nobody_answers_is_denied_and_passes_once_it_is_approved() {
+    let gateway = Gateway::start(&format!("{ASKING}approval.timeout = '1s'"));
+    let seen = gateway.turn(Api::Anthropic, false, &[read("README.md")]);
+    assert_eq!(seen.json()["stop_reason"], "end_turn");
+    assert_has!(seen.text(), "nobody answered in time");
+    gateway.user.sh(seen.text().split('`').find(|part| part.starts_with("pinfold approve")).unwrap()).ok();
+    assert_eq!(gateway.turn(Api::Anthropic, false, &[read("README.md")]).json()["stop_reason"], "tool_use");
+}
+
+#[test]
+fn tokens_are_charged_from_the_usage_until_the_budget_stops_requests() {
+    let gateway = Gateway::start(&format!("{OPEN}limits.max_tokens = {}", 6 * TOKENS));
+    for (at, (api, streams)) in ways().enumerate() {
+        // The client of a chat hasn't asked for the usage.
+        assert_eq!(gateway.turn(api, streams, &[]).text().contains("_tokens"), (api, streams) != (Api::Chat, true));
+        let budget = &gateway.api("GET /v1/status", gateway.operator(), Value::Null)["budgets"][0];
+        assert_eq!((&budget["used"], &budget["per"]), (&json!((at as u64 + 1) * TOKENS), &json!("1day")));
+    }
+    assert_eq!(gateway.provider.heard()[3].json()["stream_options"], json!({ "include_usage": true }));
+    let refusal = request(gateway.port, &Api::Chat.route(), &["session-id: fresh"], "{}").is(429);
+    assert!(refusal.header("retry-after").is_some() && gateway.provider.heard().is_empty());
+    assert_eq!(gateway.user.sh("pinfold status --json").json()["budgets"][1]["used"], 6 * TOKENS);
+}
+
+#[test]
+fn a_result_in_the_next_request_is_its_calls_outcome() {
+    let gateway = Gateway::start(&format!("{OPEN}trust.gain = 0.1"));
+    for api in APIS {
+        gateway.turn(api, true, &[read("README.md")]);
+        (0..2).for_each(|_| drop(gateway.forwarded(api, api.request_after(&read("README.md"), "readme"))));
+    }
+    assert_eq!(gateway.user.records("outcome").len(), 3);
+    assert_eq!(gateway.api("GET /v1/status", gateway.operator(), Value::Null)["trust"], 0.8);
+}
+
+#[test]
+fn a_provider_that_keeps_the_conversation_is_told_of_the_denial() {
+    let gateway = Gateway::start(SCHEMA);
+    let own = gateway.turn(Api::Responses, false, &[read("db/schema/users.sql")]).json()["output"][1].take();
+    let input = gateway
+        .forwarded(Api::Responses, json!({ "previous_response_id": "resp_1", "input": "and now?" }))
+        .json()["input"]
+        .take();
+    assert_eq!(
+        (&input[0]["call_id"], &input[0]["output"], &input[1]["content"]),
+        (&json!("call_0"), &own["content"][0]["text"], &json!("and now?"))
+    );
+    let input = gateway
+        .forwarded(Api::Responses, json!({ "input": [{ "type": "reasoning", "id": "rs_1" }, own] }))
+        .json()["input"]
+        .take();
+    assert!(input[1].is_null() && input[0]["id"].is_null() && input[0]["content"] == own["content"], "{input}");
+}
+
+#[test]
+fn an_observed_policy_stops_nothing_and_logs_what_it_would() {
+    let gateway = Gateway::start("mode = 'observe'");
+    let asked = json!({ "tools": [{ "type": "web_search" }, Api::Responses.tool(&crate::script::tools()[2])] });
+    assert_eq!(gateway.forwarded(Api::Responses, &asked).json(), asked);
+    assert_eq!(Api::Chat.calls(&gateway.turn(Api::Chat, false, &[read("README.md")]).json()).len(), 1);
+    assert_eq!(gateway.user.records("decision")[0]["observed"], "deny");
+    assert_has!(gateway.journal(), "NOTHING IS ENFORCED");
+}
+
+#[test]
+fn a_new_tool_is_reviewed_once_if_the_policy_says_so() {
+    let gateway = Gateway::start(&format!("{OPEN}review_new_tools = true\napproval.timeout = '1ms'"));
+    let calls = [("fetch_page", json!({ "url": "https://example.org" }).to_string()), bash("ls")];
+    let passed = || Api::Chat.calls(&gateway.turn(Api::Chat, false, &calls).json()).len();
+    assert_eq!(passed(), 1);
+    gateway.answer("approve");
+    assert_eq!([passed(), passed()], [2, 2]);
+}

@@ -1,0 +1,108 @@
+//! The gateway as a service: reloading, limits, what it tells of itself, and shutting down.
+
+use std::sync::mpsc::channel;
+
+use pinfold_testkit::user::User;
+use pinfold_testkit::{assert_has, eventually, free_port};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
+use crate::http::{Reply, request};
+use crate::script::{Api, read};
+
+#[test]
+fn a_changed_policy_is_taken_and_a_broken_one_leaves_the_last_in_force() {
+    let user = User::new();
+    user.write("base.toml", OPEN);
+    let gateway = Gateway::of(user, "extends = ['base.toml']", "");
+    let passes = || !gateway.turn(Api::Chat, false, &[read("db/schema/users.sql")]).text().contains("was not made");
+    let health = || gateway.request("GET /healthz", "", "").is(200).json()["policy"].take();
+    assert!(passes() && !gateway.operator().is_empty());
+    gateway.user.write("base.toml", SCHEMA);
+    eventually("the deny holds", || !passes());
+
+    gateway.change("extends = ['other.toml']");
+    assert!(!passes() && health() == "outdated");
+    assert_has!(gateway.api("GET /v1/agents", gateway.operator(), Value::Null)["policy"]["error"], "other.toml");
+    gateway.user.write("other.toml", OPEN);
+    eventually("it is whole again", || passes() && health() == "ok");
+
+    gateway.change(SCHEMA);
+    std::fs::remove_file(gateway.user.path("pinfold.toml")).unwrap();
+    eventually("it is missed", || health() == "outdated");
+    assert!(!passes());
+}
+
+#[test]
+fn shutting_down_lets_a_stream_end_and_refuses_what_waits() {
+    let mut gateway = Gateway::start(ASKING);
+    let (stream, (open, gate)) = (Api::Chat.reply(true, &[read("src/main.py")]), channel());
+    let (first, rest) = stream.split_at(stream.find("read_file").unwrap());
+    let mut slow = gateway
+        .relay(Api::Chat, Reply { chunks: vec![first.into(), rest.into()], gate: Some(gate), ..Reply::new(&stream) });
+    let waiting = gateway.relay(Api::Chat, Reply::new(Api::Chat.reply(true, &[read("README.md")])));
+    slow.until("fé.");
+    kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
+    assert_has!(waiting.whole().text(), "nobody answered");
+    assert!(std::net::TcpStream::connect(("127.0.0.1", gateway.port)).is_err());
+    open.send(()).unwrap();
+    assert_eq!(slow.whole().text(), stream);
+    assert_eq!(gateway.process.0.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn what_is_too_large_silent_or_gone_gets_an_answer_that_says_so() {
+    let gateway =
+        Gateway::start(&format!("{OPEN}[providers.gone]\nurl = 'http://127.0.0.1:{}'\n+timeout = '1s'", free_port()));
+    assert_has!(request(gateway.port, &Api::Chat.route(), &["content-length: 70000000"], "").is(413).text(), "64 MiB");
+    assert_has!(
+        gateway.request("POST /gone/v1/messages", "", "{}").is(502).text(),
+        "can't be reached: Connection refused"
+    );
+    let (_open, gate) = channel();
+    let silent = Reply { gate: Some(gate), ..Reply::new("{") };
+    assert_has!(gateway.relay(Api::Chat, silent).is(502).text(), "silent for 1 seconds");
+    let deep = format!("{{\"tools\": [{}{}]}}", "[".repeat(100_000), "]".repeat(100_000));
+    gateway.request(&Api::Chat.route(), "", deep).is(200);
+    let many = format!("{{\"tools\": [{}0]}}", "0,".repeat(10_000));
+    assert_has!(gateway.request(&Api::Chat.route(), "", many).is(400).text(), "10000 tools at most");
+}
+
+#[test]
+fn metrics_count_and_each_line_of_the_log_is_json() {
+    let gateway = Gateway::start(SCHEMA);
+    gateway.turn(Api::Anthropic, true, &[read("README.md"), read("db/schema/x"), read("db/schema/y")]);
+    gateway.request("GET /\u{202e}%0A", "", "").whole();
+    let metrics = gateway.request("GET /metrics", "", "").is(200).text();
+    for line in [
+        r#"pinfold_decisions_total{entry="model",verdict="deny"} 2"#,
+        r#"pinfold_tokens_total{provider="model"} 70"#,
+        r#"pinfold_requests_total{route="model",status="200"} 1"#,
+        r#"pinfold_request_duration_seconds_count{route="model"} 1"#,
+    ] {
+        assert_has!(metrics, line);
+    }
+    let lines: Vec<Value> = gateway.journal().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(lines.iter().any(|line| line["path"] == "/model/v1/messages" && line["status"] == 200));
+    assert!(!gateway.journal().contains('\u{202e}'));
+}
+
+#[test]
+fn it_does_not_start_on_what_it_cannot_serve() {
+    let (user, taken) = (User::new(), pinfold_testkit::Server::http());
+    let refusal = |options: &str| user.sh(&format!("pinfold serve {options}")).exits(2).err;
+    user.write("pinfold.toml", OPEN);
+    assert_has!(refusal("--listen 0"), "pinfold adopt");
+    user.policy(OPEN);
+    assert_has!(refusal(&format!("--listen {}", taken.port)), "can't listen on 127.0.0.1");
+    for (policy, message) in [
+        ("[providers.v1]\nurl = 'http://localhost'", "a route of the gateway's own"),
+        ("[providers.a]\nurl = 'api.example.org'", "starts with https://"),
+        ("[providers.a]\nurl = 'http://localhost'\nheaders.key = '${UNSET}'", "the variable UNSET"),
+        ("[store]\nurl = 'mysql://localhost'", "starts with postgres://"),
+    ] {
+        user.write("pinfold.toml", policy);
+        assert_has!(refusal("--listen 0"), message);
+    }
+}

@@ -1,0 +1,223 @@
+//! MCP over Streamable HTTP. It only carries messages: each session is the same [`Proxy`](super::proxy::Proxy) that
+//! serves stdio, and that judges by the body alone.
+
+mod sessions;
+mod streams;
+
+use std::sync::Arc;
+
+use base64::Engine;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, HeaderMap, HeaderValue};
+use hyper::{Method, StatusCode};
+use pinfold::entry::Entry;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::timeout;
+
+use self::sessions::Session;
+pub(crate) use self::sessions::Sessions;
+use self::streams::{Part, Post};
+use super::message::{self, CALL, CANCELLED, INVALID_REQUEST, Message, NO_SUCH_METHOD, PARSE_ERROR, Request};
+use super::proxy::{self, LISTEN};
+use super::upstream::headers::{self, SESSION};
+use crate::json::{self, Object};
+use crate::serve::{self, Failure, Gateway, KEEP_ALIVE, Outlet, Response};
+use crate::{blocking, lock};
+
+/// The error of a header that doesn't say what the body does, and the last of those that go with status 400.
+const MISMATCH: i64 = -32020;
+const WRONG_VERSION: i64 = -32022;
+
+/// A response that is open. In the revision whose requests stand alone, to close it cancels its request.
+struct Open {
+    session: Arc<Session>,
+    ids: Vec<Value>,
+    is_subscription: bool,
+    parts: Receiver<Part>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        for id in &self.ids {
+            let mut streams = lock(&self.session.streams);
+            if streams.close(&message::key(id)) && streams.is_shared {
+                let (session, text) = (Arc::clone(&self.session), message::cancellation(id, "the client has gone"));
+                tokio::task::spawn_blocking(move || proxy::lock(&session.proxy).hear_client(&text));
+            }
+        }
+    }
+}
+
+fn answer(status: StatusCode, text: String) -> Response {
+    serve::own(status, "application/json", serve::whole(text))
+}
+
+fn refusal(status: StatusCode, why: &str) -> Response {
+    answer(status, message::error(&Value::Null, INVALID_REQUEST, why))
+}
+
+pub(crate) async fn serve(
+    gateway: &Arc<Gateway>,
+    server: &str,
+    agent: &Arc<str>,
+    request: hyper::Request<Incoming>,
+) -> Result<Response, Failure> {
+    let unknown = |error: pinfold::Error| Failure::new(StatusCode::NOT_FOUND, error.to_string());
+    Entry(&gateway.loaded().guard).server(server).map_err(unknown)?;
+    let (head, body) = request.into_parts();
+    let named =
+        head.headers.get(SESSION).map(|id| gateway.sessions.find(id.to_str().unwrap_or_default(), agent, server));
+    match (head.method, named) {
+        (_, Some(None)) => {
+            Ok(refusal(StatusCode::NOT_FOUND, "this session is over, or is another replica's; start one"))
+        }
+        (Method::POST, session) => {
+            let body = serve::read(body).await?;
+            post(gateway, (agent, server), session.flatten(), &head.headers, &body).await
+        }
+        (Method::GET, Some(Some(session))) => {
+            let parts = lock(&session.streams).listen();
+            Ok(stream(gateway, None, Open { session, ids: Vec::new(), is_subscription: true, parts }))
+        }
+        (Method::DELETE, Some(Some(session))) => {
+            gateway.sessions.end(&session);
+            Ok(answer(StatusCode::OK, String::new()))
+        }
+        _ => {
+            let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, "without a session, only POST is served");
+            response.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
+            Ok(response)
+        }
+    }
+}
+
+async fn post(
+    gateway: &Arc<Gateway>,
+    (agent, server): (&Arc<str>, &str),
+    session: Option<Arc<Session>>,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Response, Failure> {
+    let Ok(text) = str::from_utf8(body).map(|text| text.trim_start_matches('\u{feff}').trim()) else {
+        return Ok(answer(
+            StatusCode::BAD_REQUEST,
+            message::error(&Value::Null, PARSE_ERROR, "a message must be UTF-8"),
+        ));
+    };
+    let batch = json::items(text).filter(|members| !members.is_empty());
+    let read = blocking(|| {
+        batch.as_deref().unwrap_or(&[text]).iter().copied().map(Message::read).collect::<Result<Vec<_>, _>>()
+    });
+    let mut messages = match read {
+        Ok(messages) => messages,
+        Err((why, said)) => {
+            return Ok(
+                said.map_or_else(|| refusal(StatusCode::BAD_REQUEST, &why), |it| answer(StatusCode::BAD_REQUEST, it))
+            );
+        }
+    };
+    let is_new = session.is_none();
+    let (session, is_shared) = match (session, messages.as_slice()) {
+        (Some(session), _) => (session, false),
+        (None, [Message::Request(request)])
+            if batch.is_none() && (request.is_modern() || request.method == "initialize") =>
+        {
+            let is_shared = request.method != "initialize";
+            (blocking(|| Sessions::open(gateway, agent, server, is_shared))?, is_shared)
+        }
+        (None, [Message::Notification { .. }]) => return Ok(answer(StatusCode::ACCEPTED, String::new())),
+        (None, _) => {
+            return Ok(refusal(StatusCode::BAD_REQUEST, "this needs the `Mcp-Session-Id` that `initialize` gives"));
+        }
+    };
+    let (mut posts, mut ids, mut text) = (Vec::new(), Vec::new(), text.to_owned());
+    for message in &mut messages {
+        match message {
+            Message::Request(request) => {
+                if let Some(why) = is_shared.then(|| blocking(|| mismatch(&session, request, headers))).flatten() {
+                    return Ok(answer(StatusCode::BAD_REQUEST, message::error(&request.id, MISMATCH, &why)));
+                }
+                let own = is_shared.then(|| rename(&session, request, &mut text));
+                let progress = request.meta("progressToken").map(message::key);
+                posts.push((request.key(), Post { own, progress, is_subscription: request.method == LISTEN }));
+                ids.push(request.id.clone());
+            }
+            // It gets no answer, so its response ends here.
+            Message::Notification { method, params, .. } if method == CANCELLED => {
+                params.get("requestId").map(|id| lock(&session.streams).close(&message::key(id)));
+            }
+            _ => {}
+        }
+    }
+    let is_subscription = posts.iter().any(|(_, post)| post.is_subscription);
+    let Some(parts) = lock(&session.streams).open(posts) else {
+        return Ok(refusal(StatusCode::BAD_REQUEST, "a request with this `id` is still open"));
+    };
+    let id = HeaderValue::try_from(&session.id).ok().filter(|_| is_new);
+    let mut open = Open { session, ids, is_subscription, parts };
+    blocking(|| proxy::lock(&open.session.proxy).hear_client(&text));
+    let mut response = match timeout(KEEP_ALIVE, open.parts.recv()).await {
+        Ok(Some(Part { text, is_last: true })) => {
+            answer(if is_shared { status_of(&text) } else { StatusCode::OK }, text)
+        }
+        Ok(None) if open.ids.is_empty() => answer(StatusCode::ACCEPTED, String::new()),
+        first => stream(gateway, first.ok().flatten(), open),
+    };
+    id.map(|id| response.headers_mut().insert(SESSION, id));
+    Ok(response)
+}
+
+/// Gives a request an id and a progress token that no other client's has. Gives back its own.
+fn rename(session: &Session, request: &mut Request, text: &mut String) -> (Value, Option<Value>) {
+    let (id, token) =
+        (json!(blocking(|| proxy::lock(&session.proxy).new_id())), request.meta("progressToken").cloned());
+    token.as_ref().inspect(|_| request.set(&["_meta", "progressToken"], Some(&id)));
+    *text = json::with(&request.text, &["id"], Some(&id.to_string())).unwrap_or_default();
+    (std::mem::replace(&mut request.id, id), token)
+}
+
+/// Why the headers don't say what the body does, if they don't. Something in front may have gone by them.
+fn mismatch(session: &Session, request: &Request, headers: &HeaderMap) -> Option<String> {
+    let proxy = proxy::lock(&session.proxy);
+    let tool = request.param("name").filter(|_| request.method == CALL);
+    let schema = tool.and_then(|tool| proxy.backend.served()?.definition(tool)?.get("inputSchema"));
+    let decode = |value: &HeaderValue| {
+        let encoded = value.to_str().ok().and_then(|text| text.strip_prefix("=?base64?")?.strip_suffix("?="));
+        encoded.map_or(Some(value.as_bytes().to_vec()), |it| base64::engine::general_purpose::STANDARD.decode(it).ok())
+    };
+    let expected = headers::mirrored(&json!({ "method": request.method, "params": request.params }), schema);
+    let is_needed = |name: &str| name != "mcp-name" || request.param("taskId").is_none();
+    let mut wrong = expected.iter().filter(|(name, value)| match headers.get(*name) {
+        Some(given) => decode(given) != decode(value),
+        None => is_needed(name.as_str()),
+    });
+    wrong.next().map(|(name, _)| format!("the header `{name}` must say what the body does"))
+}
+
+fn status_of(response: &str) -> StatusCode {
+    let code = Object::parse(response).and_then(|it| it.object("error")?.get("code")?.parse().ok());
+    match code {
+        Some(NO_SUCH_METHOD) => StatusCode::NOT_FOUND,
+        Some(WRONG_VERSION..=MISMATCH) => StatusCode::BAD_REQUEST,
+        _ => StatusCode::OK,
+    }
+}
+
+fn stream(gateway: &Arc<Gateway>, mut first: Option<Part>, mut open: Open) -> Response {
+    let ((out, body), gateway) = (Outlet::new(": keep-alive\n\n"), Arc::clone(gateway));
+    tokio::spawn(async move {
+        let is_endless = open.is_subscription;
+        let relay = async {
+            out.send(": open\n\n").await;
+            while let Some(part) = if first.is_some() { first.take() } else { open.parts.recv().await } {
+                out.send(format!("event: message\ndata: {}\n\n", part.text)).await;
+            }
+        };
+        tokio::select! {
+            _ = out.while_heard(relay) => {}
+            () = gateway.closing(), if is_endless => {}
+        }
+    });
+    serve::own(StatusCode::OK, "text/event-stream", body)
+}

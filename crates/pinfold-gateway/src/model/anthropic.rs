@@ -1,0 +1,174 @@
+//! A reply of Anthropic's Messages API. A denied `tool_use` becomes a text block in the same place.
+
+use std::collections::HashMap;
+
+use pinfold::entry::Hosted;
+use serde_json::json;
+
+use super::hosted;
+use super::sse::Event;
+use super::stream::{Lane, Lanes, send, send_if_harmless};
+use super::tools::full_name;
+use super::turn::{Ruling, Turn};
+use crate::json::{self, Fate, Object};
+use crate::serve::Outlet;
+
+#[derive(Default)]
+pub(super) struct Stream {
+    lanes: Lanes,
+    /// The provider's own calls that are under way, with their input so far.
+    hosted: HashMap<Option<u64>, (Hosted, String)>,
+}
+
+fn hosted_tool(block: &Object<'_>, turn: &Turn) -> Option<Hosted> {
+    match block.kind().as_ref() {
+        "server_tool_use" => Some(hosted::named(&block.text("name").unwrap_or_default())),
+        "mcp_tool_use" => Some(turn.tools.server(&block.text("server_name").unwrap_or_default())),
+        _ => None,
+    }
+}
+
+fn is_call(block: &Object<'_>) -> bool {
+    let kind = block.kind();
+    !matches!(kind.as_ref(), "server_tool_use" | "mcp_tool_use")
+        && (kind.ends_with("tool_use") || block.get("input").is_some())
+}
+
+async fn rule(block: &Object<'_>, input: Result<&str, &str>, turn: &mut Turn) -> Ruling {
+    let [id, toolset, name] = ["id", "toolset_name", "name"].map(|key| block.text(key).unwrap_or_default());
+    turn.rule(&id, &full_name(&toolset, &name), input).await
+}
+
+/// The model has stopped for tools, and the client has none to run.
+fn mend_stop_reason(part: &mut Object<'_>, turn: &Turn) {
+    if turn.denied > 0 && turn.passed == 0 && part.text("stop_reason").as_deref() == Some("tool_use") {
+        part.set("stop_reason", "\"end_turn\"");
+    }
+}
+
+/// Judges a whole message.
+pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
+    turn.count(message);
+    let (blocks, mut fates) = (json::items(message.get("content").unwrap_or_default()).unwrap_or_default(), Vec::new());
+    for text in &blocks {
+        fates.push(match Object::parse(text) {
+            Some(mut block) if is_call(&block) => {
+                match rule(&block, Ok(block.get("input").unwrap_or("")), turn).await {
+                    Ruling::Passes => Fate::Stays,
+                    Ruling::Rewritten(input) => {
+                        block.set("input", input);
+                        block.changed().into()
+                    }
+                    Ruling::Denied(text) => Fate::Becomes(json!({ "type": "text", "text": text }).to_string()),
+                }
+            }
+            Some(block) => {
+                hosted_tool(&block, turn).inspect(|tool| turn.note_hosted(tool, block.get("input")));
+                Fate::Stays
+            }
+            None => Fate::Goes,
+        });
+    }
+    json::revise(&blocks, fates).into_iter().for_each(|content| message.set("content", content));
+    let without_calls = |block: Object<'_>| if is_call(&block) { Fate::Goes } else { Fate::Stays };
+    message.update("incomplete_content", |blocks| json::map_objects(blocks, without_calls));
+    mend_stop_reason(message, turn);
+}
+
+impl Stream {
+    pub(super) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
+        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event).await };
+        let (kind, index) = (event.kind(&data), data.number("index"));
+        match kind.as_str() {
+            "message_start" => {
+                let mut start = data.object("message").unwrap_or_default();
+                message(&mut start, turn).await;
+                start.changed().into_iter().for_each(|start| data.set("message", start));
+                return send(out, event.revised(&data).unwrap_or(event)).await;
+            }
+            "content_block_start" => {
+                let Some(block) = data.object("content_block") else { return };
+                self.hosted.remove(&index);
+                self.hosted.extend(hosted_tool(&block, turn).map(|tool| (index, (tool, String::new()))));
+                let is_call = is_call(&block);
+                if let Some(event) = self.lanes.start(index, event, is_call) {
+                    send(out, event).await;
+                }
+            }
+            "content_block_delta" | "content_block_stop" => {
+                let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::parse) else { return };
+                let (part, is_last) = (delta.get("partial_json"), kind == "content_block_stop");
+                let hosted = self.hosted.get_mut(&index);
+                // A client would add it to a call that has been judged.
+                let is_stray = part.is_some() && hosted.is_none();
+                hosted.into_iter().for_each(|(_, input)| input.extend(part.and_then(json::string)));
+                if let Some((tool, input)) = is_last.then(|| self.hosted.remove(&index)).flatten() {
+                    turn.note_hosted(&tool, Some(&input));
+                }
+                match self.lanes.open(index) {
+                    Some(lane) if lane.is_call || !is_stray => {
+                        lane.is_whole = is_last;
+                        lane.events.push(event);
+                    }
+                    None if !is_stray => send(out, event).await,
+                    _ => {}
+                }
+            }
+            "message_delta" | "message_stop" => {
+                self.release(true, turn, out).await;
+                turn.count(&data);
+                data.edit("delta", |delta| mend_stop_reason(delta, turn));
+                if kind == "message_stop" {
+                    turn.charge(false);
+                }
+                return send_if_harmless(out, event.revised(&data).unwrap_or(event)).await;
+            }
+            _ => return send_if_harmless(out, event).await,
+        }
+        self.release(false, turn, out).await;
+    }
+
+    pub(super) async fn release(&mut self, is_over: bool, turn: &mut Turn, out: &Outlet) {
+        while let Some(lane) = self.lanes.next(is_over) {
+            let events = if lane.is_call { judge(&lane, turn).await } else { None };
+            for event in events.unwrap_or(lane.events) {
+                send(out, event).await;
+            }
+        }
+    }
+}
+
+/// The events that stand in place of a call's, unless it passes as it is.
+async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
+    let all: Vec<_> = lane.events.iter().map(|event| Object::parse(event.data()).unwrap_or_default()).collect();
+    let mut block = all.first().and_then(|start| start.object("content_block")).unwrap_or_default();
+    let parts = all
+        .iter()
+        .filter_map(|data| data.object("delta")?.get("partial_json").map(|it| json::string(it).map(String::from)));
+    let given = block.get("input").filter(|input| Object::parse(input).is_none_or(|it| it.members().next().is_some()));
+    let is_left_out = all.last().is_some_and(|stop| stop.get("incomplete") == Some("true"));
+    let streamed: Option<String> = parts.collect();
+    let input = match (streamed.as_deref(), given) {
+        _ if !lane.is_whole || is_left_out => Err("the reply ended before the call did"),
+        (Some(""), Some(given)) => Ok(given),
+        (Some(streamed), None) => Ok(streamed),
+        _ => Err("its input can be read in two ways"),
+    };
+    let (block, delta) = match rule(&block, input, turn).await {
+        Ruling::Passes => return None,
+        Ruling::Rewritten(input) => {
+            block.set("input", "{}");
+            (block.json(), json!({ "type": "input_json_delta", "partial_json": input }))
+        }
+        Ruling::Denied(text) => {
+            (r#"{"type":"text","text":""}"#.to_owned(), json!({ "type": "text_delta", "text": text }))
+        }
+    };
+    let index = lane.index.unwrap_or_default();
+    let event = |kind, rest: String| Event::new(kind, &format!(r#"{{"type":"{kind}","index":{index}{rest}}}"#));
+    Some(vec![
+        event("content_block_start", format!(r#","content_block":{block}"#)),
+        event("content_block_delta", format!(r#","delta":{delta}"#)),
+        event("content_block_stop", if is_left_out { r#","incomplete":true"# } else { "" }.to_owned()),
+    ])
+}

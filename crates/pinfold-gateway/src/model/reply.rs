@@ -1,0 +1,171 @@
+//! A provider's reply on its way to the client: read whole or event by event, judged, and charged.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::{HeaderMap, StatusCode};
+use tokio::time::timeout;
+
+use super::coding::Decoder;
+use super::route::Api;
+use super::sse::{Event, Framer};
+use super::stream::{could_hold_a_call, send};
+use super::turn::Turn;
+use super::{anthropic, chat, responses};
+use crate::json::Object;
+use crate::serve::{self, Failure, KEEP_ALIVE, Outlet, Response};
+use crate::{MAX_MESSAGE, client};
+
+/// The most that one stream may come to, in bytes.
+const MAX_STREAM: usize = 512 << 20;
+
+/// The body that the provider is sending.
+pub(super) struct Incoming {
+    pub response: reqwest::Response,
+    /// How long it may be silent.
+    pub patience: Duration,
+}
+
+enum Filter {
+    Anthropic(anthropic::Stream),
+    Chat(chat::Stream),
+    Responses(responses::Stream),
+}
+
+fn unreadable(why: impl std::fmt::Display) -> Failure {
+    Failure::new(StatusCode::BAD_GATEWAY, format!("the provider's reply can't be judged, so it is withheld: {why}"))
+}
+
+impl Incoming {
+    pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>, String> {
+        let silent = |_| format!("it has been silent for {} seconds", self.patience.as_secs());
+        timeout(self.patience, self.response.chunk()).await.map_err(silent)?.map_err(client::cause)
+    }
+
+    async fn whole(&mut self) -> Result<Bytes, String> {
+        let (mut chunks, mut size) = (Vec::new(), 0);
+        while let Some(chunk) = self.chunk().await? {
+            size += chunk.len();
+            chunks.push(chunk);
+            if size > MAX_MESSAGE {
+                return Err(format!("it may be {} MiB at most", MAX_MESSAGE >> 20));
+            }
+        }
+        Ok(chunks.pop_if(|only| only.len() == size).unwrap_or_else(|| chunks.concat().into()))
+    }
+}
+
+fn decoded(mut headers: HeaderMap) -> HeaderMap {
+    headers.remove(CONTENT_ENCODING);
+    headers.remove(CONTENT_LENGTH);
+    headers
+}
+
+/// `api` is `None` for a reply that has only its usage to read.
+pub(super) async fn relay(
+    api: Option<Api>,
+    mut turn: Turn,
+    headers: HeaderMap,
+    mut incoming: Incoming,
+) -> Result<Response, Failure> {
+    let (status, mut decoder) = (incoming.response.status(), Decoder::of(&headers).map_err(unreadable)?);
+    let kind = headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
+    let is_stream = kind.map_or(turn.asks_for_a_stream, |kind| kind.starts_with(b"text/event-stream"));
+    if let Some(api) = api.filter(|_| is_stream) {
+        let ping =
+            if api == Api::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": keep-alive\n\n" };
+        let (out, body) = Outlet::new(ping);
+        tokio::spawn(async move {
+            let ended = out.while_heard(pump(api, &mut incoming, &mut decoder, &mut turn, &out)).await;
+            turn.charge(!matches!(ended, Some(Ok(()))));
+            if let Some(Err(why)) = ended {
+                let name = if api == Api::Chat { "" } else { "error" };
+                send(&out, Event::new(name, &unreadable(why).json())).await;
+            }
+        });
+        return Ok(serve::respond(status, decoded(headers), body));
+    }
+    let sent = incoming.whole().await.map_err(unreadable)?;
+    let plain = decoder.push(sent.clone()).map_err(unreadable)?;
+    let mut judged = Box::pin(judge(api, plain.clone(), turn));
+    // Without a timer for the many that need none.
+    let soon = match (&mut judged).now_or_never() {
+        None => timeout(KEEP_ALIVE, &mut judged).await.ok(),
+        done => done,
+    };
+    Ok(match soon.transpose()? {
+        Some(None) => serve::respond(status, headers, serve::whole(sent)),
+        Some(Some(changed)) => serve::respond(status, decoded(headers), serve::whole(changed)),
+        // A person is being asked. JSON may start with any blank space.
+        None => {
+            let (out, body) = Outlet::new(" ");
+            tokio::spawn(async move {
+                if let Some(Ok(changed)) = out.while_heard(judged).await {
+                    out.send(changed.map_or(plain, Bytes::from)).await;
+                }
+            });
+            serve::respond(status, decoded(headers), body)
+        }
+    })
+}
+
+/// The reply that stands in place of this one, unless it passes as it is.
+async fn judge(api: Option<Api>, reply: Bytes, mut turn: Turn) -> Result<Option<String>, Failure> {
+    let text = str::from_utf8(&reply).map_err(unreadable)?.trim_start_matches('\u{feff}');
+    let mut reply = Object::read(text).map_err(|error| unreadable(format!("it isn't a JSON object: {error}")))?;
+    let has_list = |key| reply.get(key).is_some_and(|list| list.starts_with('['));
+    match api {
+        Some(Api::Anthropic) if has_list("content") => anthropic::message(&mut reply, &mut turn).await,
+        Some(Api::Chat) if has_list("choices") => chat::completion(&mut reply, &mut turn).await,
+        Some(Api::Responses) if has_list("output") => {
+            responses::Calls::default().response(&mut reply, true, &mut turn).await
+        }
+        Some(_) if could_hold_a_call(text) => {
+            return Err(unreadable("it has a tool call, and isn't of this route's API"));
+        }
+        _ => turn.count(&reply),
+    }
+    turn.charge(false);
+    Ok(reply.changed())
+}
+
+async fn pump(
+    api: Api,
+    incoming: &mut Incoming,
+    decoder: &mut Decoder,
+    turn: &mut Turn,
+    out: &Outlet,
+) -> Result<(), String> {
+    let mut filter = match api {
+        Api::Anthropic => Filter::Anthropic(Default::default()),
+        Api::Chat => Filter::Chat(Default::default()),
+        Api::Responses => Filter::Responses(Default::default()),
+    };
+    let (mut framer, mut size, mut has_ended) = (Framer::default(), 0, false);
+    while !has_ended {
+        let chunk =
+            incoming.chunk().await?.map(|chunk| decoder.push(chunk)).transpose().map_err(|it| it.to_string())?;
+        has_ended = chunk.is_none();
+        size += chunk.as_ref().map_or(0, Bytes::len);
+        if size > MAX_STREAM {
+            return Err(format!("a stream may come to {} MiB at most", MAX_STREAM >> 20));
+        }
+        framer.push(&chunk.unwrap_or_default())?;
+        while let Some(event) = framer.next(has_ended) {
+            turn.events += 1;
+            match &mut filter {
+                Filter::Anthropic(stream) => stream.hear(event, turn, out).await,
+                Filter::Chat(stream) => stream.hear(event, turn, out).await,
+                Filter::Responses(stream) => stream.hear(event, turn, out).await,
+            }
+        }
+    }
+    match &mut filter {
+        Filter::Anthropic(stream) => stream.release(true, turn, out).await,
+        Filter::Chat(stream) => stream.finish(turn, out).await,
+        Filter::Responses(stream) => stream.release(Some(""), turn, out).await,
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! A request on its way to the provider. Its bytes stay as they are unless something in it must change.
+
+use hyper::StatusCode;
+use pinfold::entry::Entry;
+use pinfold::{Report, Verdict};
+
+use super::history::{self, History};
+use super::route::Api;
+use super::tools::LISTS;
+use super::turn::Turn;
+use super::{Exchange, hosted};
+use crate::blocking;
+use crate::json::{self, Object};
+use crate::serve::Failure;
+
+/// What the notes of denied calls that the provider still waits for are kept under.
+pub(super) const UNANSWERED: &str = "unanswered";
+
+fn refuse(why: impl Into<String>) -> Failure {
+    Failure::new(StatusCode::BAD_REQUEST, why)
+}
+
+/// The turn that `body` starts, and what is sent in its place if that is something else.
+pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn, Option<String>), Failure> {
+    let request = Object::read(body).map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
+    let brought = history::definitions(request.get(history::key(api)).unwrap_or_default());
+    let lists: Vec<&str> =
+        LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it)).collect();
+    let Exchange { gateway, provider, agent } = exchange;
+    let tools = match provider.toolsets.get(agent, &lists) {
+        Some(known) => known,
+        None => blocking(|| {
+            let guard = Entry(&provider.guard).for_agent(agent);
+            provider.toolsets.add(&guard, &lists, |tools| gateway.note_tools(&guard, &provider.name, tools))
+        })?,
+    };
+    let (entry, closed) = (tools.entry(), tools.closed());
+    let mut request = request;
+    let mut turn = Turn::new(exchange, &tools, body.len());
+    if turn.counts_tokens
+        && let Some(refusal) = blocking(|| entry.lacks_tokens())?
+    {
+        return Err(Failure::spent(&refusal));
+    }
+    if !closed.is_empty() {
+        closed.apply(&mut request);
+    }
+    let mut history = History::new(entry, &closed);
+    request.update(history::key(api), |conversation| history.revise(api, conversation));
+    if !history.outcomes.is_empty() && entry.needs_outcomes() {
+        let report = |has_failed: bool| if has_failed { Report::error("") } else { Report::success("") };
+        blocking(|| history.outcomes.iter().try_for_each(|(id, it)| entry.record_outcome(id, &report(*it)).map(drop)))?;
+    }
+    turn.asks_for_a_stream = request.get("stream") == Some("true");
+    match api {
+        Api::Anthropic => {}
+        Api::Chat => for_chat(&mut request, &mut turn, entry),
+        Api::Responses => for_responses(&mut request, &mut turn, entry)?,
+    }
+    Ok((turn, request.changed()))
+}
+
+fn is_open(entry: Entry<'_>, tool: &str) -> bool {
+    blocking(|| entry.judge_hosted(&hosted::named(tool))).0.policy.mildest == Verdict::Allow
+}
+
+fn for_chat(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) {
+    if request.get("web_search_options").is_some() && !is_open(entry, "web_search") {
+        request.remove("web_search_options");
+    }
+    // A stream has no usage unless it is asked for.
+    let mut options = request.object("stream_options").unwrap_or_default();
+    turn.hides_usage = turn.counts_tokens && turn.asks_for_a_stream && options.get("include_usage") != Some("true");
+    if turn.hides_usage {
+        options.set("include_usage", "true");
+        let options = options.json();
+        request.set("stream_options", options);
+    }
+}
+
+fn for_responses(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) -> Result<(), Failure> {
+    if request.get("background") == Some("true") && !turn.asks_for_a_stream {
+        return Err(refuse("a `background` response is fetched by a route that isn't guarded; ask for a `stream`"));
+    }
+    if request.get("prompt").is_some() && !is_open(entry, "stored_prompt") {
+        return Err(refuse(
+            "a stored `prompt` may bring hosted tools that can't be seen from here; send its text, or say what it \
+             can do with `capabilities` under [tools.stored_prompt]",
+        ));
+    }
+    // The provider's copy of the conversation has the denied calls, and each needs an output.
+    let conversation = request.object("conversation").and_then(|it| it.text("id").map(Into::into));
+    turn.conversation = conversation.or_else(|| request.text("conversation").map(Into::into));
+    turn.is_stored = request.get("store") != Some("false") || turn.conversation.is_some();
+    let Some(earlier) = turn.conversation.clone().or_else(|| request.text("previous_response_id").map(Into::into))
+    else {
+        return Ok(());
+    };
+    if let Some(outputs) = blocking(|| entry.read_note([UNANSWERED, &earlier], false))? {
+        let input = request.get("input").unwrap_or("[]");
+        let message = format!(r#"{{"role":"user","content":{input}}}"#);
+        let items = json::items(&outputs).into_iter().flatten().chain(json::items(input).unwrap_or(vec![&message]));
+        request.set("input", json::list(items));
+        turn.has_answered = true;
+    }
+    Ok(())
+}

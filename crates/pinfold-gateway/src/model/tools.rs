@@ -1,0 +1,257 @@
+//! The tools in a request: which of them the model may be shown. The same tools always come out as the same text.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex};
+
+use pinfold::entry::{Entry, Hosted, Offer};
+use pinfold::{Classification, Error, Guard, Verdict};
+use serde_json::Value;
+
+use super::hosted;
+use crate::json::{self, Fate, Object};
+use crate::lock;
+
+/// How many tools a request may have, and how many bytes of definitions are remembered.
+const MAX_TOOLS: usize = 10_000;
+const MAX_REMEMBERED: usize = 32 << 20;
+/// What a set costs beyond its text.
+const OVERHEAD: usize = 16 << 10;
+
+/// The lists of definitions in one request, as one agent may use them.
+pub(super) struct Toolset {
+    agent: String,
+    lists: Vec<String>,
+    pub offer: Offer,
+    /// The provider's own, each with the key and the label of its definition.
+    hosted: Vec<(Hosted, Key, String)>,
+    /// The client's own that no call could pass.
+    closed: Arc<Closed>,
+}
+
+/// A definition's namespace and its text.
+type Key = (String, String);
+
+/// What the model isn't shown.
+#[derive(Clone, Default)]
+pub(super) struct Closed {
+    definitions: HashSet<Key>,
+    labels: HashSet<String>,
+    /// The first list without those, if it has any.
+    first: Option<String>,
+}
+
+/// A provider's latest sets, and their size.
+#[derive(Default)]
+pub(super) struct Toolsets {
+    known: Mutex<(HashMap<u64, Arc<Toolset>>, usize)>,
+    hasher: foldhash::fast::RandomState,
+}
+
+/// The server that a tool is of, and its own name there.
+fn place<'a>(namespace: &'a str, name: &'a str) -> Option<(&'a str, &'a str)> {
+    match namespace {
+        "" | "functions" => name.strip_prefix("mcp__")?.split_once("__"),
+        _ => Some((namespace.strip_prefix("mcp__").unwrap_or(namespace).trim_end_matches('_'), name)),
+    }
+}
+
+/// The name that the policy knows a tool by.
+pub(super) fn full_name(namespace: &str, name: &str) -> String {
+    place(namespace, name).map_or_else(|| name.to_owned(), |(server, name)| format!("{server}/{name}"))
+}
+
+fn own_name(tool: &Value) -> Option<&str> {
+    ["/function/name", "/custom/name", "/name", "/tool_name"].iter().find_map(|pointer| json::text(tool, pointer))
+}
+
+/// What a definition and every reference to it have in common.
+fn label(tool: &Value) -> String {
+    let kind = json::text(tool, "/type").unwrap_or_default();
+    let server = ["/server_label", "/mcp_server_name", "/server_name"].iter().find_map(|it| json::text(tool, it));
+    match (server.or(own_name(tool).filter(|_| kind == "url")), own_name(tool)) {
+        (Some(server), _) => format!("server {server}"),
+        (_, Some(name)) => format!("tool {name}"),
+        _ => format!("type {}", kind.split('_').take(2).filter(|word| *word != "use").collect::<String>()),
+    }
+}
+
+fn gather(list: &str, namespace: &str, found: &mut Vec<(Key, Value)>) {
+    for text in json::items(list).unwrap_or_else(|| vec![list]) {
+        match Object::parse(text).filter(|tool| tool.kind() == "namespace" && namespace.is_empty()) {
+            Some(group) => gather(group.get("tools").unwrap_or("[]"), &group.text("name").unwrap_or("_".into()), found),
+            None => {
+                found.push(((namespace.to_owned(), text.to_owned()), serde_json::from_str(text).unwrap_or_default()))
+            }
+        }
+    }
+}
+
+impl Toolsets {
+    pub(super) fn get(&self, agent: &str, lists: &[&str]) -> Option<Arc<Toolset>> {
+        let hash = self.hasher.hash_one((agent, lists));
+        let found = lock(&self.known).0.get(&hash).cloned();
+        found.filter(|set| set.agent == agent && set.lists == lists)
+    }
+
+    /// Classifies a new set. `seen` is told what each tool can do.
+    pub(super) fn add(
+        &self,
+        guard: &Guard,
+        lists: &[&str],
+        seen: impl FnOnce(&[&Classification]),
+    ) -> Result<Arc<Toolset>, Error> {
+        let set = Arc::new(Toolset::new(guard, lists, seen)?);
+        let hash = self.hasher.hash_one((set.agent.as_str(), lists));
+        let (known, size) = &mut *lock(&self.known);
+        if *size > MAX_REMEMBERED {
+            (*known, *size) = Default::default();
+        }
+        *size += OVERHEAD + lists.iter().map(|list| list.len()).sum::<usize>();
+        known.insert(hash, Arc::clone(&set));
+        Ok(set)
+    }
+}
+
+impl Toolset {
+    fn new(guard: &Guard, lists: &[&str], seen: impl FnOnce(&[&Classification])) -> Result<Self, Error> {
+        let (mut all, mut hosted, mut own) = (Vec::new(), Vec::new(), Vec::new());
+        lists.iter().for_each(|list| gather(list, "", &mut all));
+        if all.len() > MAX_TOOLS {
+            return Err(Error::Input(format!("a request may have {MAX_TOOLS} tools at most")));
+        }
+        for (key, tool) in &all {
+            match hosted::defined_by(tool) {
+                Some(found) => hosted.push((found, key.clone(), label(tool))),
+                // A toolset's members are known only by their calls, and a reference defines nothing.
+                None if json::text(tool, "/type")
+                    .is_some_and(|it| it.contains("toolset") || it.ends_with("reference")) => {}
+                None => own.push((key, tool)),
+            }
+        }
+        let placed =
+            own.iter().map(|(key, tool)| ((*tool).clone(), own_name(tool).and_then(|name| place(&key.0, name))));
+        let (offer, classified) = Offer::new(guard, &placed.collect::<Vec<_>>())?;
+        let is_closed = |it: &Option<Classification>| it.as_ref().is_some_and(|it| it.policy.mildest == Verdict::Deny);
+        let (shut, open): (Vec<_>, Vec<_>) = own.iter().zip(&classified).partition(|(_, it)| is_closed(it));
+        let open: HashSet<String> = open.iter().map(|((_, tool), _)| label(tool)).collect();
+        let mut closed = Closed {
+            definitions: shut.iter().map(|((key, _), _)| (*key).clone()).collect(),
+            labels: shut.iter().map(|((_, tool), _)| label(tool)).filter(|label| !open.contains(label)).collect(),
+            first: None,
+        };
+        closed.first = lists.first().and_then(|list| closed.filter(list));
+        let judged: Vec<_> = hosted.iter().map(|(tool, ..)| Entry(guard).judge_hosted(tool).0).collect();
+        seen(&classified.iter().flatten().chain(&judged).collect::<Vec<_>>());
+        let (agent, lists) = (Entry(guard).agent().to_owned(), lists.iter().map(|list| (*list).to_owned()).collect());
+        Ok(Self { agent, lists, offer, hosted, closed: closed.into() })
+    }
+
+    pub(super) fn entry(&self) -> Entry<'_> {
+        Entry(self.offer.guard())
+    }
+
+    /// The hosted MCP server of this name.
+    pub(super) fn server(&self, name: &str) -> Hosted {
+        let known = self.hosted.iter().find(|(.., label)| label.strip_prefix("server ") == Some(name));
+        known.map_or_else(|| hosted::server(name, None), |(tool, ..)| tool.clone())
+    }
+
+    /// What is closed as things now stand. For a hosted tool that depends on what the agent has done and used.
+    pub(super) fn closed(&self) -> Arc<Closed> {
+        let mut closed = Arc::clone(&self.closed);
+        for (tool, key, label) in &self.hosted {
+            if crate::blocking(|| self.entry().judge_hosted(tool)).0.policy.mildest != Verdict::Allow {
+                let closed = Arc::make_mut(&mut closed);
+                closed.definitions.insert(key.clone());
+                closed.labels.insert(label.clone());
+            }
+        }
+        if let Some(closed) = Arc::get_mut(&mut closed) {
+            closed.first = self.lists.first().and_then(|list| closed.filter(list));
+        }
+        closed
+    }
+}
+
+impl Closed {
+    pub(super) fn is_empty(&self) -> bool {
+        self.definitions.is_empty()
+    }
+
+    /// Whether this definition is closed, or this reference is to one that is.
+    pub(super) fn has(&self, tool: &str) -> bool {
+        self.has_in("", tool)
+    }
+
+    fn has_in(&self, namespace: &str, tool: &str) -> bool {
+        let is_named = || serde_json::from_str(tool).is_ok_and(|tool| self.labels.contains(&label(&tool)));
+        !self.is_empty() && (self.definitions.contains(&(namespace.to_owned(), tool.to_owned())) || is_named())
+    }
+
+    /// A list of definitions or of references without the closed ones, if it has any.
+    pub(super) fn filter(&self, list: &str) -> Option<String> {
+        self.filter_in("", list)
+    }
+
+    fn filter_in(&self, namespace: &str, list: &str) -> Option<String> {
+        let (items, mut fates) = (json::items(list).filter(|_| !self.is_empty())?, Vec::new());
+        for item in &items {
+            let tool = Object::parse(item).unwrap_or_default();
+            let inner = tool.get("tools").filter(|_| tool.kind() == "namespace" && namespace.is_empty());
+            let fate = match inner.map(|inner| self.filter_in(&tool.text("name").unwrap_or("_".into()), inner)) {
+                Some(Some(inner)) if inner == "[]" => Fate::Goes,
+                Some(inner) => inner.and_then(|inner| json::with(item, &["tools"], Some(&inner))).into(),
+                None if self.has_in(namespace, item) => Fate::Goes,
+                None => Fate::Stays,
+            };
+            // The cached prefix then ends with the tool before it.
+            let mark = tool.get("cache_control").filter(|_| matches!(fate, Fate::Goes));
+            let before = fates.iter_mut().zip(&items).rfind(|(fate, _)| !matches!(fate, Fate::Goes));
+            if let Some((mark, (fate, item))) = mark.zip(before) {
+                *fate = json::with(item, &["cache_control"], Some(mark)).into();
+            }
+            fates.push(fate);
+        }
+        json::revise(&items, fates)
+    }
+
+    /// Takes the closed tools out of a request's own lists, and keeps its choice among them valid.
+    pub(super) fn apply<'a>(&'a self, request: &mut Object<'a>) {
+        let mut lists = LISTS.into_iter().filter(|key| request.get(key).is_some()).collect::<Vec<_>>().into_iter();
+        if let Some((key, first)) = lists.next().zip(self.first.as_deref()) {
+            request.set(key, first);
+        }
+        lists.for_each(|key| request.update(key, |list| self.filter(list)));
+        ["tool_choice", "function_call"].into_iter().for_each(|key| request.update(key, |choice| self.choose(choice)));
+        let dependents: [&[&str]; 3] = [&["tool_choice", "parallel_tool_calls"], &["function_call"], &[]];
+        for (key, dependents) in LISTS.into_iter().zip(dependents) {
+            if request.get(key) == Some("[]") {
+                dependents.iter().chain([&key]).for_each(|key| request.remove(key));
+            }
+        }
+    }
+
+    fn choose(&self, choice: &str) -> Option<String> {
+        let (mut chosen, auto) = (Object::parse(choice)?, "\"auto\"");
+        match chosen.kind().as_ref() {
+            "allowed_tools" => {
+                chosen.update("tools", |list| self.filter(list));
+                chosen.edit("allowed_tools", |inner| inner.update("tools", |list| self.filter(list)));
+                let inner = chosen.object("allowed_tools");
+                let is_empty = inner.as_ref().unwrap_or(&chosen).get("tools") == Some("[]");
+                if is_empty { Some("\"none\"".to_owned()) } else { chosen.changed() }
+            }
+            _ if !self.has(choice) => None,
+            "tool" => {
+                chosen.remove("name");
+                chosen.set("type", auto.to_owned());
+                chosen.changed()
+            }
+            _ => Some(auto.to_owned()),
+        }
+    }
+}
+
+/// The members of a request that list tools.
+pub(super) const LISTS: [&str; 3] = ["tools", "functions", "mcp_servers"];

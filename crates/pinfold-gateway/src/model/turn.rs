@@ -1,0 +1,181 @@
+//! One reply of a model's: the ruling on each of its calls, and what it has cost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinfold::entry::{Admitted, Hosted};
+use pinfold::{Call, Decision, Verdict};
+
+use super::request::UNANSWERED;
+use super::tools::Toolset;
+use super::{Exchange, wrap};
+use crate::json::{self, Object};
+use crate::{blocking, remark};
+
+/// How long a provider keeps a response.
+const STORED_TIME: Duration = Duration::from_hours(24 * 30);
+/// For a reply that is cut off before its usage.
+const BYTES_A_TOKEN: usize = 4;
+/// The parts of a usage that add up, each under its names.
+const COUNTS: [&[&str]; 4] = [
+    &["input_tokens", "prompt_tokens"],
+    &["cache_creation_input_tokens"],
+    &["cache_read_input_tokens"],
+    &["output_tokens", "completion_tokens"],
+];
+
+#[derive(Clone)]
+pub(super) enum Ruling {
+    Passes,
+    /// It passes with these arguments.
+    Rewritten(String),
+    /// This text stands in its place.
+    Denied(String),
+}
+
+pub(super) struct Turn {
+    exchange: Exchange,
+    pub tools: Arc<Toolset>,
+    pub counts_tokens: bool,
+    pub asks_for_a_stream: bool,
+    /// Whether the usage is in the stream only because pinfold has asked for it.
+    pub hides_usage: bool,
+    /// Whether the provider keeps the reply, and in which conversation.
+    pub is_stored: bool,
+    pub conversation: Option<String>,
+    /// Whether the request has been given the outputs of earlier denied calls.
+    pub has_answered: bool,
+    pub passed: usize,
+    pub denied: usize,
+    /// Whether an `ask` waits. Once one has waited in vain, no other does.
+    waits: bool,
+    /// The request's size, and the number of events so far.
+    size: usize,
+    pub events: u64,
+    counts: [u64; 4],
+    total: Option<u64>,
+    is_charged: bool,
+}
+
+impl Turn {
+    pub(super) fn new(exchange: &Exchange, tools: &Arc<Toolset>, size: usize) -> Self {
+        Self {
+            exchange: exchange.clone(),
+            tools: Arc::clone(tools),
+            counts_tokens: tools.entry().counts_tokens(),
+            asks_for_a_stream: false,
+            hides_usage: false,
+            is_stored: false,
+            conversation: None,
+            has_answered: false,
+            passed: 0,
+            denied: 0,
+            waits: true,
+            size,
+            events: 0,
+            counts: [0; 4],
+            total: None,
+            is_charged: false,
+        }
+    }
+
+    /// Judges a whole call, and waits for a person if it must. `arguments` is JSON, or why there is none.
+    pub(super) async fn rule(&mut self, id: &str, tool: &str, arguments: Result<&str, &str>) -> Ruling {
+        let (tools, wraps) = (Arc::clone(&self.tools), self.exchange.provider.wraps);
+        let text = arguments.map(|text| if text.trim().is_empty() { "{}" } else { text });
+        // A model that has seen its command rewritten may write the next one so.
+        let own = text.ok().filter(|_| wraps).and_then(wrap::unwrap);
+        let text = text.map(|text| own.as_deref().unwrap_or(text)).map_err(str::to_owned);
+        let read = |text| json::parse(text).map_err(|error| format!("its arguments aren't whole JSON: {error}"));
+        let call = match text.clone().and_then(read) {
+            Ok(_) if tool.is_empty() => return self.refuse(tool, "it names no tool"),
+            Ok(arguments) => Call::new(tool, arguments),
+            Err(why) => return self.refuse(tool, &why),
+        };
+        let admitted = self.exchange.gateway.admit(&tools.offer, &call, wraps, &mut self.waits);
+        let Admitted { authorization, wrapping } = admitted.await;
+        let decision = &authorization.decision;
+        if decision.verdict != Verdict::Allow {
+            return self.deny(tool, decision);
+        }
+        if tools.entry().needs_outcomes() {
+            let key = if id.is_empty() { tool } else { id };
+            blocking(|| tools.entry().await_outcome(&authorization, Some(key)))
+                .inspect_err(|it| remark(&it.to_string()))
+                .ok();
+        }
+        let ruling = match wrapping.map(|how| wrap::wrap(text.unwrap_or_default(), &how)) {
+            Some(None) => return self.refuse(tool, "its command can't be put in a sandbox"),
+            wrapped => wrapped.flatten().or(own).map_or(Ruling::Passes, Ruling::Rewritten),
+        };
+        self.exchange.gateway.metrics.decided("model", Verdict::Allow);
+        self.passed += 1;
+        ruling
+    }
+
+    fn refuse(&mut self, tool: &str, why: &str) -> Ruling {
+        let decision = blocking(|| self.tools.entry().refuse(tool, &format!("this call can't be judged: {why}")));
+        self.deny(tool, &decision)
+    }
+
+    fn deny(&mut self, tool: &str, decision: &Decision) -> Ruling {
+        self.exchange.gateway.metrics.decided("model", decision.verdict);
+        self.denied += 1;
+        Ruling::Denied(format!(
+            "pinfold: the call of `{:.200}` was not made: {}",
+            pinfold::printable(tool),
+            decision.reason
+        ))
+    }
+
+    /// Charges and logs a call that the provider has run.
+    pub(super) fn note_hosted(&self, tool: &Hosted, arguments: Option<&str>) {
+        let arguments = arguments.and_then(|text| json::parse(text).ok()).filter(serde_json::Value::is_object);
+        blocking(|| self.tools.entry().note_hosted(tool, arguments.unwrap_or_else(|| serde_json::json!({}))));
+    }
+
+    /// Keeps the outputs that the provider will want for the denied calls of this response.
+    pub(super) fn note_unanswered(&self, response: &str, outputs: &[String]) {
+        let is_outdated = self.has_answered && self.conversation.is_some();
+        if self.is_stored && (is_outdated || !outputs.is_empty()) {
+            let key = [UNANSWERED, self.conversation.as_deref().unwrap_or(response)];
+            let time = if outputs.is_empty() { Duration::ZERO } else { STORED_TIME };
+            blocking(|| self.tools.entry().keep_note(key, &json::list(outputs), time))
+                .inspect_err(|it| remark(&it.to_string()))
+                .ok();
+        }
+    }
+
+    /// Takes the `usage` of `part`, if it has one. Each is the count so far.
+    pub(super) fn count(&mut self, part: &Object<'_>) {
+        let Some(usage) = part.object("usage") else { return };
+        for (count, names) in self.counts.iter_mut().zip(COUNTS) {
+            *count = names.iter().filter_map(|name| usage.number(name)).fold(*count, u64::max);
+        }
+        self.total = self.total.max(usage.number("total_tokens"));
+    }
+
+    /// Charges the tokens, once. What a reply that `is_cut_off` hasn't reported is estimated.
+    pub(super) fn charge(&mut self, is_cut_off: bool) {
+        if std::mem::replace(&mut self.is_charged, true) {
+            return;
+        }
+        let [input, written, read, output] = self.counts;
+        let input = [input, written, read].into_iter().fold(0, u64::saturating_add);
+        let estimate = if input == 0 { (self.size / BYTES_A_TOKEN) as u64 } else { input };
+        let (input, output) = if is_cut_off { (estimate, output.max(self.events)) } else { (input, output) };
+        let tokens = self.total.unwrap_or(input.saturating_add(output));
+        self.exchange.provider.tokens.inc_by(tokens);
+        if self.counts_tokens && tokens > 0 {
+            let charged = blocking(|| self.tools.offer.guard().charge_tokens(tokens));
+            charged.inspect_err(|error| remark(&format!("{tokens} tokens couldn't be charged: {error}"))).ok();
+        }
+    }
+}
+
+/// A client that goes while its call waits has had the reply made all the same.
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.charge(false);
+    }
+}

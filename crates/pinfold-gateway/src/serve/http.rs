@@ -1,0 +1,165 @@
+//! Bodies, and the answer to a request that fails.
+
+use std::convert::Infallible;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
+use hyper::StatusCode;
+use hyper::body::{Body as _, Frame, Incoming};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use pinfold::{Decision, Error};
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::MAX_MESSAGE;
+
+/// How long a body may take to come.
+const BODY_TIME: Duration = Duration::from_mins(2);
+/// How long a connection that waits is left silent.
+pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
+pub(crate) type Response = hyper::Response<Body>;
+
+/// Why a request isn't served.
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: StatusCode,
+    message: String,
+    /// For a budget that is spent: the seconds until it isn't, if waiting helps.
+    wait: Option<Option<u64>>,
+}
+
+/// The writing end of a body.
+pub(crate) struct Outlet(mpsc::Sender<Bytes>);
+
+pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never: Infallible| match never {}).boxed_unsync()
+}
+
+pub(crate) fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
+}
+
+pub(crate) fn respond(status: StatusCode, headers: HeaderMap, body: Body) -> Response {
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
+}
+
+/// A response of pinfold's own, with a body of this type.
+pub(crate) fn own(status: StatusCode, kind: &'static str, body: Body) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    respond(status, headers.into_iter().map(|(name, value)| (name, HeaderValue::from_static(value))).collect(), body)
+}
+
+pub(crate) fn answer(value: &impl Serialize) -> Response {
+    own(StatusCode::OK, "application/json", whole(serde_json::to_vec(value).unwrap_or_default()))
+}
+
+/// A request's whole body.
+pub(crate) async fn read(body: Incoming) -> Result<Bytes, Failure> {
+    let too_large =
+        || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {} MiB at most", MAX_MESSAGE >> 20));
+    if body.size_hint().lower() > MAX_MESSAGE as u64 {
+        return Err(too_large());
+    }
+    match timeout(BODY_TIME, Limited::new(body, MAX_MESSAGE).collect()).await {
+        Ok(Ok(all)) => Ok(all.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Failure::new(StatusCode::BAD_REQUEST, format!("the body can't be read: {error}"))),
+        Err(_) => Err(Failure::new(
+            StatusCode::REQUEST_TIMEOUT,
+            format!("a body has {} seconds to come", BODY_TIME.as_secs()),
+        )),
+    }
+}
+
+impl Outlet {
+    /// The body says `filler` whenever it has been silent for a while, which must be harmless between any two sends.
+    pub(crate) fn new(filler: &'static str) -> (Self, Body) {
+        let (sender, receiver) = mpsc::channel(32);
+        let chunks = futures_util::stream::unfold(receiver, async move |mut receiver| {
+            let chunk =
+                timeout(KEEP_ALIVE, receiver.recv()).await.unwrap_or(Some(Bytes::from_static(filler.as_bytes())));
+            Some((Ok(chunk?), receiver))
+        });
+        (Self(sender), streamed(chunks))
+    }
+
+    pub(crate) async fn send(&self, bytes: impl Into<Bytes>) {
+        self.0.send(bytes.into()).await.ok();
+    }
+
+    /// Does `work`, unless the client goes first.
+    pub(crate) async fn while_heard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            () = self.0.closed() => None,
+        }
+    }
+}
+
+impl Failure {
+    pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self { status, message: message.into(), wait: None }
+    }
+
+    /// The refusal of a request by a budget.
+    pub(crate) fn spent(refusal: &Decision) -> Self {
+        let wait = Some(refusal.retry_after_ms.map(|wait| wait.div_ceil(1000)));
+        Self { wait, ..Self::new(StatusCode::TOO_MANY_REQUESTS, refusal.reason.replace("this call", "this request")) }
+    }
+
+    /// In a shape that the clients of all three model APIs read as an error.
+    pub(crate) fn json(&self) -> String {
+        let kind = match self.status.as_u16() {
+            401 => "authentication_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            429 => "rate_limit_error",
+            400..500 => "invalid_request_error",
+            _ => "api_error",
+        };
+        let message = format!("pinfold: {}", pinfold::printable(&self.message));
+        json!({ "type": "error", "error": { "type": kind, "message": message } }).to_string()
+    }
+
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
+    pub(crate) fn response(&self) -> Response {
+        let mut response = own(self.status, "application/json", whole(self.json()));
+        let headers = response.headers_mut();
+        if let Some(wait) = self.wait {
+            headers.insert("x-should-retry", HeaderValue::from_static("false"));
+            headers.extend(wait.map(|seconds| (header::RETRY_AFTER, seconds.into())));
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Input(_) => StatusCode::BAD_REQUEST,
+            Error::State(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, error.to_string())
+    }
+}
