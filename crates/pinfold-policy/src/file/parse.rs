@@ -8,11 +8,21 @@ use crate::source::Source;
 use crate::text::suggest;
 
 /// Keys that the format reserves for features that this version lacks. To ignore one would drop a restriction.
-const RESERVED: &[&str] = &["image", "providers", "remote_workspace", "store"];
+const RESERVED: &[&str] = &["image"];
 
 /// Keys that a table swallows when they are written below its header by mistake.
-const TOP_LEVEL: &[&str] =
-    &["version", "extends", "mode", "default", "unconfined", "review_new_tools", "allow", "ask", "deny"];
+const TOP_LEVEL: &[&str] = &[
+    "version",
+    "extends",
+    "mode",
+    "default",
+    "unconfined",
+    "review_new_tools",
+    "remote_workspace",
+    "allow",
+    "ask",
+    "deny",
+];
 
 pub(crate) fn parse(source: &Arc<Source>) -> Result<PolicyFile, PolicyError> {
     let file: PolicyFile = toml::from_str(&source.text).map_err(|error| {

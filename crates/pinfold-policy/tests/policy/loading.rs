@@ -74,7 +74,7 @@ fn a_server_that_cannot_be_reached_as_it_is_written_is_refused() {
 
 #[test]
 fn a_key_whose_feature_is_not_built_is_refused() {
-    for text in ["[providers.a]", "remote_workspace = true", "sandbox.executor = 'docker'", "sandbox.image = 'a'"] {
+    for text in ["sandbox.executor = 'docker'", "sandbox.image = 'a'"] {
         assert_has!(Site::default().load(text).unwrap_err(), "isn't supported by this version");
     }
 }
@@ -155,7 +155,7 @@ fn the_published_schema_is_current_and_fits_the_format() {
         "sandbox.timeout = 30",
         "sandbox.max_memory = '256'",
         "sandbox.grant = []",
-        "[providers]",
+        "[providers.a]",
         "tools.a.url = 'https://a.example'",
         "rates.exec = 5",
         "trust.start = 2",
