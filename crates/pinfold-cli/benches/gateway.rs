@@ -144,7 +144,7 @@ fn main() {
         let rounds: Vec<_> = (0..ROUNDS).map(|_| (rate(&user, plain), rate(&user, guarded))).collect();
         let ratio = median(rounds.iter().map(|(plain, guarded)| guarded / plain).collect());
         let (plain, guarded): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
-        assert_eq!(user.sh("pinfold log -n 1").ok().contains(" allow "), calls);
+        assert_eq!(user.sh("pinfold log -n 100").ok().contains(" allow "), calls);
         println!("{name:24} nginx {:6.0}  pinfold {:6.0}  {ratio:.2}×", median(plain), median(guarded));
     }
 }

@@ -311,6 +311,9 @@ pub(crate) struct Run {
     /// What the gateway that has rewritten this command says of it
     #[arg(long, hide = true)]
     pub gateway: Option<String>,
+    /// The arguments of the call that it has come in
+    #[arg(long, hide = true, requires = "gateway")]
+    pub gateway_call: Option<String>,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,

@@ -5,24 +5,18 @@ use std::time::Duration;
 use pinfold::Error;
 use pinfold::entry::Machine;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, ClientBuilder};
 
 /// How long a connection may take to be made.
 pub(crate) const CONNECT_TIME: Duration = Duration::from_secs(30);
 
-/// Only one for a host that `is_far` takes its proxy from the environment.
-pub(crate) fn builder(is_far: bool) -> ClientBuilder {
+pub(crate) fn cryptography() -> rustls::crypto::CryptoProvider {
     #[expect(deprecated, reason = "the other provider sets itself up at each start of pinfold, a hook's too")]
-    rustls::crypto::ring::default_provider().install_default().ok();
-    let builder = Client::builder().connect_timeout(CONNECT_TIME);
-    if is_far { builder } else { builder.no_proxy() }
+    rustls::crypto::ring::default_provider()
 }
 
-/// Without the URL, which may hold a key.
-pub(crate) fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+/// The innermost of an error's causes, which is the one that says what to mend.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().map(ToString::to_string).unwrap_or_default()
 }
 
 /// The user's own headers, with each `${NAME}` filled in. No error shows a value.

@@ -81,6 +81,17 @@ impl Policy {
         self.layers.iter().all(|layer| layer.agents.is_none() || layer.agent(name).is_some())
     }
 
+    /// Whether any tool or server has settings of its own.
+    pub fn tells_tools_apart(&self) -> bool {
+        self.layers.iter().any(|layer| !layer.tools.is_empty() || !layer.servers.is_empty())
+    }
+
+    /// Whether a verdict can depend on a call's arguments themselves, and not only on what they do.
+    pub fn looks_at_arguments(&self) -> bool {
+        let mut tools = self.layers.iter().flat_map(|layer| layer.tools.values());
+        self.rules.iter().any(|rule| rule.when.is_some()) || tools.any(|it| it.schema.is_some() || it.require.is_some())
+    }
+
     /// The workspace's rules that can hold for `agent`, in words that are the same on every machine.
     pub fn rules_of(&self, agent: &str) -> Vec<String> {
         let Some(layer) = self.layers.first() else { return Vec::new() };

@@ -41,8 +41,8 @@ impl ResolvedPath {
     }
 
     /// A path on another machine, which is taken to be `real`.
-    pub(crate) fn taken_for(spelled: &Path, real: PathBuf) -> Self {
-        Self { spelled: spelled.to_owned(), real, via: Vec::new() }
+    pub(crate) fn taken_for(spelled: &Path, via: Vec<PathBuf>, real: PathBuf) -> Self {
+        Self { spelled: spelled.to_owned(), real, via }
     }
 
     /// Where the path really leads.

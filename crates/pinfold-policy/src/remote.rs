@@ -64,6 +64,12 @@ impl Roots {
         placed.unwrap_or_else(|| path.to_owned())
     }
 
+    /// A placed path as it is spelled under each other root, which a deny may name.
+    fn under_the_others(&self, placed: &Path) -> impl Iterator<Item = PathBuf> {
+        let rest = placed.strip_prefix(self.workspace()).ok();
+        self.0.iter().skip(1).filter_map(move |root| Some(root.iter().chain(rest?).collect()))
+    }
+
     /// Any other path may be a second way into the workspace, so no allow settles it.
     pub(crate) fn rule(&self) -> Rule {
         Rule {
@@ -82,7 +88,10 @@ impl Policy {
 
     /// `effect` as this policy knows it. For remote files, that is by the spelling alone.
     pub fn place(&self, effect: Effect) -> Effect {
-        let placed = |path: &ResolvedPath| ResolvedPath::taken_for(path.spelled(), self.roots.place(path.spelled()));
+        let placed = |path: &ResolvedPath| {
+            let real = self.roots.place(path.spelled());
+            ResolvedPath::taken_for(path.spelled(), self.roots.under_the_others(&real).collect(), real)
+        };
         match &effect.target {
             Target::File(path) if self.is_remote() => Effect { target: Target::File(placed(path)), ..effect },
             Target::Within(path) if self.is_remote() => Effect { target: Target::Within(placed(path)), ..effect },
@@ -95,9 +104,14 @@ impl Judge<'_> {
     /// For each deny or ask that could cover a match of `glob`, such a path.
     pub fn could_forbid(&self, capability: Capability, glob: &Path) -> Vec<PathBuf> {
         let placed = self.policy.roots.place(&normalize(glob));
+        let spellings = self.policy.roots.under_the_others(&placed).chain([placed.clone()]);
+        spellings.flat_map(|spelling| self.could_forbid_at(capability, &spelling)).collect()
+    }
+
+    fn could_forbid_at(&self, capability: Capability, placed: &Path) -> Vec<PathBuf> {
         // The wildcards of a root stand for the one folder that the agent is in.
-        let fixed = [self.policy.workspace.clone(), self.policy.roots.home()];
-        let fixed = fixed.iter().find(|folder| placed.starts_with(folder)).map_or(0, |folder| folder.iter().count());
+        let mut folders = self.policy.roots.0.iter().cloned().chain([self.policy.roots.home()]);
+        let fixed = folders.find(|folder| placed.starts_with(folder)).map_or(0, |folder| folder.iter().count());
         let name = |(at, name): (usize, &std::ffi::OsStr)| match NamePattern::new(&name.to_string_lossy()) {
             _ if at < fixed => Segment::Name(name.to_owned()),
             _ if name == "**" => Segment::Deep,

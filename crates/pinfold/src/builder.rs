@@ -103,6 +103,13 @@ impl Builder {
         let (default, upkeep) = (|| "default".to_owned(), policy.upkeep());
         let agent = self.agent.unwrap_or_else(default);
         let voucher = self.voucher.map(|text| Voucher::read(&text, &policy, &agent)).transpose()?;
+        // Its workspace would be whichever folder the call has chosen.
+        if voucher.is_some() && file.is_none() {
+            return Err(Error::Input(format!(
+                "{} has no policy, so the gateway's command wasn't run",
+                folder.display()
+            )));
+        }
         let (counting, store) = match &voucher {
             Some(_) => (Counting::BehindGateway, Choice::Own),
             None => (Counting::Local, if is_found && !is_adopted { Choice::Unadopted } else { Choice::Shared }),

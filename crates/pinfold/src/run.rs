@@ -20,6 +20,8 @@ pub struct Run {
     pub(crate) executor: Option<ExecutorName>,
     pub(crate) forwards_signals: bool,
     pub(crate) never_waits: bool,
+    /// Those of the call that it stands for, if that isn't the run itself.
+    pub(crate) arguments: Option<serde_json::Value>,
 }
 
 impl Run {
@@ -34,6 +36,7 @@ impl Run {
             executor: None,
             forwards_signals: false,
             never_waits: false,
+            arguments: None,
         }
     }
 
@@ -80,6 +83,12 @@ impl Run {
     #[doc(hidden)]
     pub fn without_waiting(self) -> Self {
         Self { never_waits: true, ..self }
+    }
+
+    /// The arguments that conditions see, for a command that a gateway has taken out of a tool's call.
+    #[doc(hidden)]
+    pub fn of_call(self, arguments: serde_json::Value) -> Self {
+        Self { arguments: Some(arguments), ..self }
     }
 
     /// Hears of each violation as it happens, on some other thread.

@@ -63,7 +63,7 @@ impl Guard {
         };
         let caller = Caller {
             tool: Some(&run.tool),
-            arguments: &arguments,
+            arguments: run.arguments.as_ref().unwrap_or(&arguments),
             program: Some(&program),
             sandboxed: true,
             ..Caller::agent(&self.agent)

@@ -6,6 +6,11 @@ use pinfold_policy::{Capability, Effect, Objection, ResolvedPath, Target};
 
 use super::{MAX_REPORTED, Selection};
 use crate::findings::Findings;
+use crate::text;
+
+/// A name that ends in one of these is taken for a file's. Folders end in `.js`, `.d` and `.io` too often.
+const FILE_EXTENSIONS: &str = "c cc cpp cs css csv go h hpp html ini java json jsx kt lock log md php png py rb rs sh \
+                               sql svg swift tmp toml ts tsx txt xml yaml yml";
 
 impl Findings<'_> {
     /// Adds what is forbidden among all that `path` could match, if it is a glob.
@@ -15,6 +20,12 @@ impl Findings<'_> {
             found.retain(|found| found != path);
             self.suppose(capability, found);
         }
+    }
+
+    /// Adds an effect that the call has only if a folder is there, where a rule names it.
+    pub(crate) fn if_named(&mut self, capability: Capability, path: &Path) {
+        Effect::file(capability, Path::new("/"), path).into_iter().for_each(|it| self.add_if(Objection::Named, it));
+        self.suppose_matches(capability, path);
     }
 
     /// Stands in for a walk of `root`.
@@ -34,7 +45,8 @@ impl Findings<'_> {
         let mut found: Vec<_> =
             globs.iter().flat_map(|glob| self.judge.could_forbid(capability, &root.join(glob))).collect();
         // A rule on a name at any depth is about files: a listing doesn't open those, and a file holds none.
-        let is_file = root.extension().is_some() && root != self.policy.workspace();
+        let is_file = root != self.policy.workspace()
+            && root.extension().is_some_and(|it| text::is_among(&it.to_string_lossy(), FILE_EXTENSIONS));
         found.retain(|path| !(is_file || selection.is_names_only) || !self.is_forbidden_anywhere(capability, path));
         self.suppose(capability, found);
     }

@@ -48,6 +48,13 @@ fn is_remote(command: &mut Use<'_, '_>, path: &str) -> bool {
 }
 
 fn copy(command: &mut Use<'_, '_>, source: &str, target: Option<&str>) {
+    // Nothing shows whether a target on the agent's machine is a folder.
+    let as_folder = target.filter(|target| command.findings.policy.is_remote() && !target.ends_with('/'));
+    if let Some(folder) = as_folder.filter(|target| network::remote_path(target).is_none()) {
+        let inside = place(command, source, &format!("{folder}/")).unwrap_or_else(|| Path::new(folder).join("*"));
+        let inside = files::locate(command.process.folder.as_deref(), &inside.to_string_lossy());
+        inside.into_iter().for_each(|inside| command.findings.if_named(FileWrite, &inside));
+    }
     let (invocation, folder) = (command.invocation, command.process.folder.clone());
     let is_fetched = is_remote(command, source);
     let target = target.filter(|target| !is_remote(command, target));

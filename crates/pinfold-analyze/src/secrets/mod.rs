@@ -83,7 +83,8 @@ impl Secrets {
 
     /// `text` without its secrets. A word that is one when percent-decoded goes whole.
     pub fn redact(&self, text: &str) -> String {
-        let clean = String::from_utf8_lossy(&self.redactor().pass(text.as_bytes(), true)).into_owned();
+        let clean = String::from_utf8(self.redactor().pass(text.as_bytes(), true));
+        let clean = clean.unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned());
         if !clean.contains('%') || self.find(&clean).is_none() {
             return clean;
         }

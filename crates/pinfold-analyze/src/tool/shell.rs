@@ -5,10 +5,15 @@ use pinfold_policy::Capability;
 use serde_json::Value;
 
 use super::{Catalog, declared};
-use crate::Context;
+use crate::{Context, text};
 
 /// The shells that a call may choose without choosing what runs.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "zsh"];
+
+/// A tool that isn't known is taken for a shell only if its name has no other words. `git` has a `command` too.
+const NAMES: &str = "run exec execute shell bash sh zsh terminal command commands cmd cli in local system tool builtin";
+/// The arguments of such a tool that are taken to do nothing.
+const REMARKS: &str = "description explanation reason justification summary title timeout";
 
 /// The argument that holds a call's command.
 #[derive(Clone, Debug)]
@@ -35,6 +40,7 @@ pub(crate) fn argument(context: Context<'_>, catalog: &Catalog) -> Option<ShellA
     let own = top(&command.pointer);
     let is_plain = tool.capabilities.iter().all(is_local)
         && given.all(|argument| argument.role == Role::WorkingFolder || top(&argument.pointer) == own);
+    let is_known = declaration.is_some() || tool.confidence >= 1.0;
     let has_lines = match arguments.get(&own).filter(|_| is_plain)? {
         Value::String(_) => false,
         Value::Array(items) if items.iter().all(Value::is_string) => {
@@ -48,7 +54,16 @@ pub(crate) fn argument(context: Context<'_>, catalog: &Catalog) -> Option<ShellA
         ("shell" | "executable" | "interpreter", shell) => shell.as_str().is_some_and(|path| {
             SHELLS.contains(&["/usr/bin/", "/bin/"].iter().find_map(|it| path.strip_prefix(it)).unwrap_or(path))
         }),
-        (key, _) => !key.starts_with("env") || key == "environment_id",
+        (key, _) if guess.confidence >= 1.0 => !key.starts_with("env") || key == "environment_id",
+        _ => text::is_among(key, REMARKS) || tool.arguments.iter().any(|argument| top(&argument.pointer) == *key),
     };
-    Some(ShellArgument { is_alone: arguments.iter().all(is_inert), name: own, has_lines })
+    let is_alone = arguments.iter().all(is_inert);
+    (is_known || is_alone && is_a_shells(name)).then_some(ShellArgument { is_alone, name: own, has_lines })
+}
+
+fn is_a_shells(name: &str) -> bool {
+    let apart = name.chars().zip(" ".chars().chain(name.chars())).flat_map(|(c, before)| {
+        (c.is_uppercase() && before.is_lowercase()).then_some('_').into_iter().chain(c.to_lowercase())
+    });
+    apart.collect::<String>().split(['_', '-']).all(|word| text::is_among(word, NAMES))
 }

@@ -25,6 +25,9 @@ pub(super) fn run(options: &Options, asked: &Run) -> Exit {
         _ => pinfold::Run::new(&asked.command),
     };
     let mut run = run.tool(&asked.tool).input(Input::Inherit).forward_signals();
+    if let Some(arguments) = &asked.gateway_call {
+        run = run.of_call(serde_json::from_str(arguments)?);
+    }
     if let Some(executor) = asked.executor {
         run = run.executor(executor);
     }

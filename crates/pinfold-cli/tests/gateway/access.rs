@@ -35,6 +35,7 @@ fn an_agent_is_whom_its_token_says_and_the_token_goes_no_further() {
     }
     gateway.request("GET /v1/status?agent=bob", &ann, "").is(403);
 
+    gateway.request(&format!("POST /modle{ann}/v1/messages"), "", "").is(404);
     request(gateway.port, "POST /model/v1/batches?key=dummy-key", &[key], "").is(403);
     assert_eq!(gateway.user.shell(&format!("grep -rlaE '{ann}|dummy-key' ../state ../journal || true")), "");
     assert_has!(gateway.journal(), r#""agent":"ann""#);

@@ -141,3 +141,19 @@ fn the_description_is_valid_openapi() {
     gateway.user.write("api.json", gateway.request("GET /v1/openapi.json", "", "").is(200).body);
     gateway.user.offline("$PEERS/python/bin/openapi-spec-validator api.json", "").ok();
 }
+
+#[test]
+fn a_run_cannot_borrow_a_tools_grants_or_a_servers_variables() {
+    let Some(mut user) = User::with_sandbox() else { return };
+    user.set("OWN", "SECRET");
+    let blocks = "[servers.far]\nenv = ['OWN']\n[tools.deploy]\nenv = ['OWN']\n[tools.build]\nenv = ['OWN']\ncapabilities = ['exec']";
+    let gateway = Gateway::of(user, &format!("{OPEN}{blocks}"), "");
+    let (ann, asked) = (gateway.token("ann"), |tool| json!({ "command": "printenv OWN", "tool": tool }));
+    ["far/any", "far/build", "deploy"]
+        .into_iter()
+        .for_each(|tool| drop(gateway.request("POST /v1/run", &ann, asked(tool)).is(403)));
+    assert_eq!(
+        ["run", "build"].map(|tool| gateway.api("POST /v1/run", &ann, asked(tool))["stdout"].take()),
+        ["", "SECRET\n"]
+    );
+}

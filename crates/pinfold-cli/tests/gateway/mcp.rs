@@ -193,3 +193,15 @@ fn requests_that_stand_alone_share_a_process_and_not_their_ids() {
     kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
     assert_eq!((gateway.process.0.wait().unwrap().code(), processes_with(&marker)), (Some(0), 0));
 }
+
+#[test]
+fn shutting_down_refuses_a_call_that_waits() {
+    need!("python3");
+    let Some(gateway) = start(&format!("{OPEN}ask = ['tool:add']\n{LIAR}")) else { return };
+    let client = Client::with_session(&gateway, "ann");
+    gateway.api("GET /v1/approvals?attend=true", gateway.operator(), Value::Null);
+    let waiting = client.send("POST", doing("1").to_string());
+    eventually("it waits", || gateway.user.records("decision").len() == 1);
+    kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
+    assert_has!(response(waiting).is(200).text(), "nobody answered");
+}

@@ -38,6 +38,10 @@ fn paths_are_matched_as_text_under_any_root() {
         deny python3 -c 'open("db/schema/users.sql")'
         deny echo x > /home/ann/app/pinfold.toml
         deny echo x > .git/hooks/pre-commit
+        deny cp x/pinfold.toml .
+        deny install x/config .git
+        deny ln -sf x/schema db
+        allow cp README.md src && mv a.txt b.txt
         allow Read {"file_path": "/home/ann/app/README.md"}
         allow Write {"file_path": "/srv/app/src/new.py", "content": ""}
         allow cat shortcut/users.sql src/*.py > /dev/null
@@ -87,9 +91,18 @@ fn a_rule_on_a_name_holds_for_globs_and_homes_and_spares_the_rest() {
         allow Glob {"pattern": "**/*.py"}
         ask cat .e*
         ask grep -r KEY config
+        ask grep -r KEY conf.d
+        ask tar cf - packages/next.js
+        allow mv src/a.py src/b.py
         ask cat /opt/notes.txt
         "#,
     );
+}
+
+#[test]
+fn a_deny_under_one_root_holds_under_all() {
+    let gateway = Gateway::start(&format!("default = 'allow'\ndeny = ['file:/srv/app/private']\n{ROOTS}"));
+    expect(&gateway, "deny cat private/x\ndeny cat /home/ann/app/private/x\nask cat p*/x\nallow cat public/x");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
 use crate::http::{Reply, request, response, send};
-use crate::script::{APIS, Api, TOKENS, bash, read, ways};
+use crate::script::{APIS, Api, TOKENS, bash, events, read, ways};
 
 #[test]
 fn a_reply_with_nothing_to_block_passes_byte_for_byte_with_its_headers() {
@@ -235,4 +235,68 @@ fn a_new_tool_is_reviewed_once_if_the_policy_says_so() {
     assert_eq!(passed(), 1);
     gateway.answer("approve");
     assert_eq!([passed(), passed()], [2, 2]);
+}
+
+#[test]
+fn a_waiting_call_is_judged_by_the_policy_as_it_is_when_the_answer_comes() {
+    let gateway = Gateway::start(ASKING);
+    let waiting = gateway.relay(Api::Chat, Reply::new(Api::Chat.reply(true, &[read("README.md")])));
+    eventually("it waits", || gateway.user.records("decision").len() == 1);
+    gateway.change(&ASKING.replace("ask", "deny"));
+    gateway.answer("approve");
+    assert_has!(waiting.whole().text(), "is denied by `file.read:README.md`");
+}
+
+#[test]
+fn a_client_that_parses_the_text_as_json_gets_the_denial_as_a_refusal() {
+    let gateway = Gateway::start(SCHEMA);
+    for (api, streams) in ways().filter(|(api, _)| *api != Api::Anthropic) {
+        gateway.provider.will(Reply::new(api.reply(streams, &[read("db/schema/x")])));
+        let format = json!({ "type": "json_schema" });
+        let asked = if api == Api::Chat {
+            json!({ "response_format": format })
+        } else {
+            json!({ "text": { "format": format } })
+        };
+        let seen = gateway.request(&api.route(), "", asked).is(200).text();
+        assert!(
+            seen.contains(r#""refusal":"pinfold"#)
+                && !seen.contains(r#""text":"pinfold"#)
+                && !seen.contains(r"\npinfold"),
+            "{seen}"
+        );
+    }
+}
+
+#[test]
+fn calls_without_an_index_or_an_id_stay_apart_and_the_first_keeps_the_signature() {
+    let call = |path| json!({ "id": "", "function": { "name": "read_file", "arguments": read(path).1 } });
+    let (mut calls, signature) = (json!([call("db/schema/x"), call("README.md")]), json!({ "signature": "s" }));
+    calls[0]["extra_content"] = signature.clone();
+    let chunk = json!({ "choices": [{ "delta": { "tool_calls": calls }, "finish_reason": "stop" }] });
+    let seen = Gateway::start(SCHEMA).relay(Api::Chat, Reply::new(format!("data: {chunk}\n\n"))).is(200).text();
+    let passed = &events(&seen)[1]["choices"][0]["delta"]["tool_calls"][0];
+    assert_eq!((&passed["function"], &passed["extra_content"]), (&calls[1]["function"], &signature));
+}
+
+#[test]
+fn what_a_reply_has_cost_is_charged_though_its_usage_does_not_say_it_all() {
+    let gateway = Gateway::start(&format!("{OPEN}limits.max_tokens = 100_000"));
+    let used =
+        || gateway.api("GET /v1/status", gateway.operator(), Value::Null)["budgets"][0]["used"].as_u64().unwrap();
+    let usage = json!({ "input_tokens": 10, "output_tokens": 10, "iterations": [{ "input_tokens": 900, "output_tokens": 80 }, { "input_tokens": 10, "output_tokens": 10 }] });
+    gateway.relay(Api::Anthropic, Reply::new(json!({ "content": [], "usage": usage }).to_string())).is(200);
+    gateway.relay(Api::Chat, Reply { head: "500 Oops".to_owned(), ..Reply::new("{}") }).is(500);
+    assert_eq!(used(), 1000);
+
+    let (asked, (_open, gate)) = (format!("{{{}}}", " ".repeat(398)), std::sync::mpsc::channel());
+    gateway.provider.will(Reply::new("data: {\"choices\": []}\n\n"));
+    gateway.request(&Api::Chat.route(), "", &asked).is(200);
+    assert_eq!(used(), 1101);
+    gateway.provider.heard();
+    gateway.provider.will(Reply { gate: Some(gate), ..Reply::new("{") });
+    let gone = send(gateway.port, &Api::Chat.route(), &[], &asked);
+    eventually("the provider has it", || !gateway.provider.heard().is_empty());
+    drop(gone);
+    eventually("it is charged and logged", || used() == 1201 && gateway.journal().contains(r#""status":499"#));
 }

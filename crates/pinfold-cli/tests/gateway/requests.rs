@@ -84,6 +84,7 @@ fn a_hosted_tool_is_offered_only_if_all_that_it_can_do_is_allowed() {
             json!({ "messages": [{ "role": "system", "content": [definition(json!({ "type": "web_fetch_20260318", "name": "web_fetch" }))] }] }),
             "web_fetch",
         ),
+        (Api::Chat, json!({ "tools": [{ "type": "router:search", "parameters": { "max_results": 3 } }] }), "router"),
         (Api::Chat, json!({ "web_search_options": {} }), "web_search"),
         (
             Api::Responses,
@@ -129,7 +130,7 @@ fn a_hosted_tool_is_offered_only_if_all_that_it_can_do_is_allowed() {
     let gateway = Gateway::start(
         "allow = ['service', 'network:tools.example.org']\n[tools.web_search]\ncapabilities = ['service.read']",
     );
-    [0, 7]
+    [0, 8]
         .iter()
         .for_each(|at| assert_has!(gateway.forwarded(requests[*at].0, &requests[*at].1).text(), requests[*at].2));
 }
@@ -211,4 +212,36 @@ fn a_route_or_a_body_that_is_not_understood_never_reaches_the_provider() {
         .for_each(|line| drop(gateway.request(line, "", "").is(200)));
     gateway.request("POST /model/v1/messages/count_tokens", "", Api::Anthropic.request(false)).is(200);
     assert!(!gateway.provider.heard()[2].text().contains("fetch_page"));
+}
+
+#[test]
+fn what_depends_on_a_removed_tool_or_a_dropped_result_stays_valid() {
+    let gateway = Gateway::start(&format!("{OFFLINE}limits.max_output = '1KiB'"));
+    let (mut own, mark) = (tools(), json!({ "type": "ephemeral" }));
+    (own[0]["allowed_callers"], own[1]["defer_loading"]) = (json!(["code_execution_20260120"]), true.into());
+    own[2] = json!({ "type": "code_execution_20260120", "name": "code_execution", "cache_control": mark });
+    let heard = gateway.forwarded(Api::Anthropic, json!({ "tools": own, "container": { "skills": [] } })).json();
+    own[0] = tools().remove(0);
+    own[0]["cache_control"] = mark;
+    assert_eq!(heard, json!({ "tools": own[..2] }));
+
+    let output = json!({ "type": "shell_call_output", "call_id": "c", "output": vec![json!({ "stdout": "x".repeat(1000) }); 9] });
+    assert_has!(
+        gateway.forwarded(Api::Responses, json!({ "input": [output] })).json()["input"][0]["output"][0]["stderr"],
+        "was dropped"
+    );
+    let items = json!({ "items": [{ "type": "function_call_output", "call_id": "c", "output": KEY }] });
+    gateway.request("POST /model/v1/conversations", "", items).is(200);
+    assert_has!(gateway.provider.heard()[0].text(), "[REDACTED]");
+}
+
+#[test]
+fn tools_that_are_known_by_their_bytes_hide_nothing_after_them() {
+    let gateway = Gateway::start(OFFLINE);
+    let (known, hosted) = (json!([tools()[0]]), r#"[{"type": "web_search"}]"#);
+    let sent = format!("\n{{ \"n\" : -1.5e3 , \"t\\u006fols\"\t: {known} , \"x\": [\"}}\"] }} ");
+    assert_eq!([(); 2].map(|()| gateway.forwarded(Api::Anthropic, &sent).text()), [&*sent; 2]);
+    for rest in [&format!(", \"tools\": {hosted}}}"), "} x", ",}", "", "]", " \"x\": 1}"] {
+        gateway.request(&Api::Anthropic.route(), "", format!("{{\"tools\": {known}{rest}")).is(400);
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::mpsc::channel;
 
-use pinfold_testkit::user::User;
-use pinfold_testkit::{assert_has, eventually, free_port};
+use pinfold_testkit::user::{Background, User};
+use pinfold_testkit::{assert_has, eventually, free_port, is_offline, need};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -28,6 +28,8 @@ fn a_changed_policy_is_taken_and_a_broken_one_leaves_the_last_in_force() {
     gateway.user.write("other.toml", OPEN);
     eventually("it is whole again", || passes() && health() == "ok");
 
+    gateway.change(&format!("{SCHEMA}+headers = {{ key = 'dummy-key' "));
+    assert!(gateway.journal().contains("pinfold.toml:") && !gateway.journal().contains("dummy-key"));
     gateway.change(SCHEMA);
     std::fs::remove_file(gateway.user.path("pinfold.toml")).unwrap();
     eventually("it is missed", || health() == "outdated");
@@ -74,6 +76,7 @@ fn metrics_count_and_each_line_of_the_log_is_json() {
     let gateway = Gateway::start(SCHEMA);
     gateway.turn(Api::Anthropic, true, &[read("README.md"), read("db/schema/x"), read("db/schema/y")]);
     gateway.request("GET /\u{202e}%0A", "", "").whole();
+    eventually("both are logged", || gateway.journal().contains("/model/v1/messages"));
     let metrics = gateway.request("GET /metrics", "", "").is(200).text();
     for line in [
         r#"pinfold_decisions_total{entry="model",verdict="deny"} 2"#,
@@ -104,5 +107,32 @@ fn it_does_not_start_on_what_it_cannot_serve() {
     ] {
         user.write("pinfold.toml", policy);
         assert_has!(refusal("--listen 0"), message);
+    }
+}
+
+#[test]
+fn a_provider_is_reached_over_tls_and_through_a_proxy_only_if_its_certificate_is_trusted() {
+    need!("openssl", "python3");
+    if !is_offline() {
+        return;
+    }
+    let site = User::new();
+    site.shell(
+        "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1'
+         for name in ca other; do $new -subj /CN=$name -keyout $name.key -out $name.crt 2> /dev/null; done
+         $new -subj /CN=server -CA ca.crt -CAkey ca.key -keyout server.key -out server.crt \
+             -addext subjectAltName=DNS:model.invalid -addext basicConstraints=CA:FALSE 2> /dev/null",
+    );
+    let _proxy = Background(
+        site.write("proxy.py", include_str!("../peers/tunnel.py")).start("exec python3 proxy.py").spawn().unwrap(),
+    );
+    eventually("the proxy listens", || std::net::TcpStream::connect("127.0.0.1:8099").is_ok());
+    for (authority, status, text) in
+        [("ca.crt", 200, "model.invalid:443 /base/v1/models"), ("other.crt", 502, "certificate")]
+    {
+        let mut user = User::new();
+        user.set("SSL_CERT_FILE", site.path(authority)).set("HTTPS_PROXY", "http://127.0.0.1:8099");
+        let gateway = Gateway::of(user, "[providers.far]\nurl = 'https://model.invalid/base/v1/'", "");
+        assert_has!(gateway.request("GET /far/v1/models", "", "").is(status).text(), text);
     }
 }

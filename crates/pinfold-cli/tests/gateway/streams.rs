@@ -112,7 +112,7 @@ fn an_unexpected_event_neither_ends_the_filter_nor_carries_a_call() {
 
 #[test]
 fn a_stream_with_any_one_event_lost_or_repeated_lets_no_denied_call_through() {
-    let gateway = Gateway::start(SCHEMA);
+    let gateway = Gateway::start(&format!("{SCHEMA}approval.timeout = '1ms'"));
     for api in APIS {
         let stream = api.reply(true, &[("read_file", json!({ "a": MARK, "path": "db/schema" }).to_string())]);
         let all: Vec<&str> = stream.split_inclusive("\n\n").collect();

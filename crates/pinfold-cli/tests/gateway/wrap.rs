@@ -1,7 +1,7 @@
 //! `wrap = true`: the client runs a shell's command in the sandbox.
 
 use pinfold_testkit::user::{Ran, User};
-use pinfold_testkit::{Server, assert_has, is_offline, need};
+use pinfold_testkit::{Server, assert_has, eventually, is_offline, need};
 use serde_json::{Value, json};
 
 use crate::gateway::{Gateway, OPEN, SCHEMA};
@@ -65,7 +65,7 @@ fn without_a_sandbox_unconfined_decides() {
         gateway.relay(Api::Responses, Reply::new(reply.to_string())).is(200).json()["output"][0].take()
     };
     let words = shell(json!({ "env": {} }))["action"]["command"].take();
-    assert_eq!((&words[0], words.as_array().unwrap().last().unwrap()), (&json!("pinfold"), &json!(SCRIPT)));
+    assert_eq!((&words[1], words.as_array().unwrap().last().unwrap()), (&json!("run"), &json!(SCRIPT)));
     // These would act before the sandbox does.
     for more in [json!({ "env": { "PATH": "." } }), json!({ "shell": "./show" })] {
         assert_has!(shell(more), "outside a sandbox");
@@ -102,7 +102,7 @@ fn a_client_with_other_rules_runs_nothing() {
     let Some(gateway) = start(&format!("{SCHEMA}remote_workspace = ['/home/*/app']\n+wrap = true")) else { return };
     let (command, client) = (given(&gateway, Api::Chat, SCRIPT), User::new());
     client.program("show", "#!/bin/sh\ncat README.md db/schema/users.sql\n");
-    assert_has!(client.sh(&command).exits(125).err, "the gateway has other rules");
+    assert_has!(client.sh(&command).exits(125).err, "the gateway");
     assert_has!(client.policy(OPEN).sh(&command).exits(125).err, "the gateway has other rules");
     assert_eq!(client.policy(&SCHEMA.replace('\'', "\"")).sh(&command).out, "readme\n");
     assert_has!(
@@ -138,5 +138,53 @@ fn real_coding_agents_work_through_it_and_cannot_read_the_schema() {
         );
         assert_eq!(gateway.user.read("new.txt"), "new\n");
         assert_has!(ran.err, "was not made");
+    }
+}
+
+#[test]
+fn a_remote_client_needs_a_policy_and_is_not_counted_on_for_the_gateways_users_own() {
+    let Some(gateway) =
+        start("extends = ['preset:coding']\nunconfined = 'deny'\nremote_workspace = ['/app']\n+wrap = true")
+    else {
+        return;
+    };
+    let (command, client) = (given(&gateway, Api::Chat, "unseen touch new"), User::new());
+    assert_has!(client.sh(&command).exits(125).err, "has no policy");
+    client.policy("extends = ['preset:coding']").sh(&command).ok();
+    assert!(client.has("new"));
+
+    gateway.user.write("../home/.config/pinfold/pinfold.toml", "default = 'allow'\ndeny = ['file:**/vault']");
+    eventually("it is refused", || {
+        gateway.turn(Api::Chat, false, &[bash(SCRIPT)]).text().contains("outside a sandbox")
+    });
+}
+
+#[test]
+fn a_condition_sees_the_tools_own_arguments_in_the_sandbox_too() {
+    let rules = r#"deny = [{ on = 'file:README.md', when = 'args.cmd != "./show"' }]"#;
+    let Some(gateway) = start(&format!("{OPEN}{rules}\ntools.exec_command.schema.required = ['cmd']\n+wrap = true"))
+    else {
+        return;
+    };
+    let run = |line: &str| {
+        let reply = gateway.turn(Api::Chat, false, &[("exec_command", json!({ "cmd": line }).to_string())]).json();
+        gateway.user.sh(Api::Chat.calls(&reply)[0]["cmd"].as_str().unwrap()).out
+    };
+    assert_eq!([run(SCRIPT), run("./show again")], ["readme\nSECRET\n", "SECRET\n"]);
+}
+
+#[test]
+fn only_a_local_shell_is_wrapped() {
+    let Some(gateway) = start(&format!("{OPEN}+wrap = true")) else { return };
+    let is_wrapped = |tool, more: &str| {
+        let reply = gateway.turn(Api::Chat, false, &[(tool, format!(r#"{{"command": "ls"{more}}}"#))]).text();
+        assert!(!reply.contains("was not made"), "{reply}");
+        reply.contains("--gateway")
+    };
+    assert!(is_wrapped("run_shell", r#", "description": "List", "timeout": 5"#) && is_wrapped("executeCommand", ""));
+    for (tool, more) in
+        [("git", ""), ("kubectl", ""), ("docker_exec", ""), ("mcp__far__bash", ""), ("run_shell", r#", "setup": "id""#)]
+    {
+        assert!(!is_wrapped(tool, more), "{tool}");
     }
 }

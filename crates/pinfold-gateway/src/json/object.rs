@@ -19,9 +19,10 @@ pub(crate) struct Object<'a> {
 #[derive(serde::Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
-/// The string that `json` is.
+/// The string that `json`, which must be one valid value, is.
 pub(crate) fn string(json: &str) -> Option<Cow<'_, str>> {
-    serde_json::from_str(json).ok().map(|Text(text)| text)
+    let plain = json.strip_prefix('"')?.strip_suffix('"').filter(|inside| !inside.contains('\\'));
+    plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(json).ok().map(|Text(text)| text))
 }
 
 /// `text` as JSON.
@@ -69,6 +70,34 @@ impl<'a> Object<'a> {
     /// Refuses one that has a key twice, since parsers differ on which one counts.
     pub(crate) fn read(json: &'a str) -> serde_json::Result<Self> {
         serde_json::from_str(json)
+    }
+
+    /// The same, for one that may be mostly text which has been read before. `known` is given a member's key and all
+    /// from the start of its value, and says how long that value is if it knows it. `None` if `read` must say what is
+    /// wrong.
+    pub(crate) fn read_knowing(json: &'a str, mut known: impl FnMut(&str, &str) -> Option<usize>) -> Option<Self> {
+        fn next<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
+            let mut values = serde_json::Deserializer::from_str(text).into_iter();
+            Some((values.next()?.ok()?, skip(text.get(values.byte_offset()..)?)))
+        }
+        fn skip(text: &str) -> &str {
+            text.trim_start_matches([' ', '\t', '\r', '\n'])
+        }
+        let (mut object, mut rest) = (Self::default(), skip(json).strip_prefix('{')?);
+        while object.members.len() < FEW {
+            let (Text(key), after) = next(rest).filter(|(Text(key), _)| object.members().all(|(it, _)| it != key))?;
+            let start = skip(after.strip_prefix(':')?);
+            let (value, after) = match known(&key, start) {
+                Some(length) => start.split_at_checked(length)?,
+                None => next(start).map(|(value, after): (&RawValue, _)| (value.get(), after))?,
+            };
+            object.members.push((key, value.into()));
+            match skip(after).split_at_checked(1)? {
+                (",", more) => rest = more,
+                (end, more) => return (end == "}" && skip(more).is_empty()).then_some(object),
+            }
+        }
+        None
     }
 
     pub(crate) fn parse(json: &'a str) -> Option<Self> {
@@ -137,10 +166,14 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn json(&self) -> String {
-        let mut json = String::with_capacity(self.members().map(|(key, json)| key.len() + json.len() + 4).sum());
+        let mut json = String::with_capacity(self.members().map(|(key, json)| key.len() + json.len() + 5).sum());
         json.push('{');
         for (key, member) in self.members() {
-            json.extend([if json.len() > 1 { "," } else { "" }, &quote(key), ":", member]);
+            let comma = if json.len() > 1 { "," } else { "" };
+            match key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+                true => json.extend([comma, "\"", key, "\":", member]),
+                false => json.extend([comma, &quote(key), ":", member]),
+            }
         }
         json + "}"
     }

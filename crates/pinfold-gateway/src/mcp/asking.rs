@@ -119,12 +119,13 @@ impl Proxy {
         }
     }
 
-    pub(super) fn look_for_answers(&mut self, now: Instant) {
+    /// Without a time, every question has had all of its own.
+    pub(super) fn look_for_answers(&mut self, now: Option<Instant>) {
         for (request, stage) in self.take_open(|_, stage| matches!(stage, Stage::Asking(_))) {
             let Stage::Asking(question) = stage else { continue };
             let has_hearer = question.elicitation.is_some() || self.entry().is_attended();
             let is_answered = !self.entry().waiting(&question.approval).is_ok_and(|call| call.is_some());
-            let is_late = question.deadline.is_some_and(|deadline| deadline <= now);
+            let is_late = now.is_none_or(|now| question.deadline.is_some_and(|deadline| deadline <= now));
             if !is_answered && has_hearer && !is_late {
                 self.hold(request, Stage::Asking(question));
                 continue;

@@ -269,7 +269,7 @@ impl Proxy {
     /// Looks after the requests that wait for a person or have a deadline, and says whether any still do.
     pub(super) fn tick(&mut self) -> bool {
         let now = Instant::now();
-        self.look_for_answers(now);
+        self.look_for_answers(Some(now));
         self.give_up_listing(now);
         self.time_out(now);
         self.is_ticking = self.open.values().any(|(_, stage)| stage.is_timed());

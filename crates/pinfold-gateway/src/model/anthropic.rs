@@ -77,14 +77,14 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
 
 impl Stream {
     pub(super) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
-        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event).await };
+        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event) };
         let (kind, index) = (event.kind(&data), data.number("index"));
         match kind.as_str() {
             "message_start" => {
                 let mut start = data.object("message").unwrap_or_default();
                 message(&mut start, turn).await;
                 start.changed().into_iter().for_each(|start| data.set("message", start));
-                return send(out, event.revised(&data).unwrap_or(event)).await;
+                return send(out, event.revised(&data).unwrap_or(event));
             }
             "content_block_start" => {
                 let Some(block) = data.object("content_block") else { return };
@@ -92,7 +92,7 @@ impl Stream {
                 self.hosted.extend(hosted_tool(&block, turn).map(|tool| (index, (tool, String::new()))));
                 let is_call = is_call(&block);
                 if let Some(event) = self.lanes.start(index, event, is_call) {
-                    send(out, event).await;
+                    send(out, event);
                 }
             }
             "content_block_delta" | "content_block_stop" => {
@@ -110,7 +110,7 @@ impl Stream {
                         lane.is_whole = is_last;
                         lane.events.push(event);
                     }
-                    None if !is_stray => send(out, event).await,
+                    None if !is_stray => send(out, event),
                     _ => {}
                 }
             }
@@ -121,9 +121,9 @@ impl Stream {
                 if kind == "message_stop" {
                     turn.charge(false);
                 }
-                return send_if_harmless(out, event.revised(&data).unwrap_or(event)).await;
+                return send_if_harmless(out, event.revised(&data).unwrap_or(event));
             }
-            _ => return send_if_harmless(out, event).await,
+            _ => return send_if_harmless(out, event),
         }
         self.release(false, turn, out).await;
     }
@@ -132,7 +132,7 @@ impl Stream {
         while let Some(lane) = self.lanes.next(is_over) {
             let events = if lane.is_call { judge(&lane, turn).await } else { None };
             for event in events.unwrap_or(lane.events) {
-                send(out, event).await;
+                send(out, event);
             }
         }
     }

@@ -3,11 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use pinfold::entry::Entry;
-
-use super::responses::{OWN_ID, Shape};
+use super::responses::{OWN_ID, Shape, shell_output};
 use super::route::Api;
-use super::tools::{Closed, full_name};
+use super::tools::{Closed, Toolset, full_name};
 use super::wrap;
 use crate::json::{self, Fate, Object};
 
@@ -16,7 +14,7 @@ const BRINGERS: [&str; 4] = ["tool_addition", "additional_tools", "tool_search_o
 const WITHHELD: &str = "[pinfold: a tool that the policy doesn't allow was left out here]";
 
 pub(super) struct History<'a> {
-    entry: Entry<'a>,
+    offered: &'a Toolset,
     closed: &'a Closed,
     /// Each call's tool, by the call's id.
     tools: HashMap<String, String>,
@@ -24,13 +22,18 @@ pub(super) struct History<'a> {
     pub outcomes: Vec<(String, bool)>,
 }
 
-pub(super) fn key(api: Api) -> &'static str {
-    if api == Api::Responses { "input" } else { "messages" }
+/// The member of `request` that has its conversation.
+pub(super) fn key(api: Api, request: &Object<'_>) -> &'static str {
+    match api {
+        Api::Responses if request.get("input").is_none() => "items",
+        Api::Responses => "input",
+        _ => "messages",
+    }
 }
 
 /// The definitions that are brought inside the conversation.
 pub(super) fn definitions(conversation: &str) -> Vec<String> {
-    let has = |json: &str| BRINGERS.iter().any(|word| memchr::memmem::find(json.as_bytes(), word.as_bytes()).is_some());
+    let has = |json: &str| BRINGERS.iter().any(|word| json.contains(word));
     let objects = |json| json::items(json).into_iter().flatten().filter(|item| has(item)).filter_map(Object::parse);
     let mut found = Vec::new();
     for item in Some(conversation).filter(|all| has(all)).into_iter().flat_map(objects) {
@@ -55,17 +58,32 @@ fn unwrap_text(arguments: &str) -> Option<String> {
 }
 
 impl<'a> History<'a> {
-    pub(super) fn new(entry: Entry<'a>, closed: &'a Closed) -> Self {
-        Self { entry, closed, tools: HashMap::new(), outcomes: Vec::new() }
+    pub(super) fn new(offered: &'a Toolset, closed: &'a Closed) -> Self {
+        Self { offered, closed, tools: HashMap::new(), outcomes: Vec::new() }
     }
 
     /// The conversation as the model may see it, if that is another.
     pub(super) fn revise(&mut self, api: Api, conversation: &str) -> Option<String> {
-        match api {
-            Api::Anthropic => json::map_objects(conversation, |message| self.anthropic(message)),
-            Api::Chat => json::map_objects(conversation, |message| self.chat(message)),
-            Api::Responses => self.responses(conversation),
+        let messages = json::items(conversation)?;
+        if api == Api::Responses {
+            return self.responses(&messages);
         }
+        let fate = |text: &&str| match self.may_matter(text).then(|| Object::parse(text)).flatten() {
+            Some(message) if api == Api::Anthropic => self.anthropic(message),
+            Some(message) => self.chat(message),
+            None => Fate::Stays,
+        };
+        json::revise(&messages, messages.iter().map(fate).collect())
+    }
+
+    /// Most of a conversation needn't be parsed: a call matters only where a result is told apart by it.
+    fn may_matter(&self, message: &str) -> bool {
+        let marks = [r#""tool""#, "tool_result", "tool_addition", "tool_removal", wrap::MARK, "\\u00"];
+        let is_of_a_function = || message.contains(r#""function""#) && !message.contains(r#""tool_calls""#);
+        self.offered.screen.is_none()
+            || self.offered.needs_outcomes
+            || marks.iter().any(|mark| message.contains(mark))
+            || is_of_a_function()
     }
 
     fn note_call(&mut self, id: Option<Cow<'_, str>>, tool: String) {
@@ -75,8 +93,11 @@ impl<'a> History<'a> {
 
     fn screen(&mut self, result: &mut Object<'_>, id: &str, key: &str, has_failed: bool) {
         let id = result.text(id).unwrap_or_default().into_owned();
-        let screen = self.entry.screen(Some(self.tools.get(&id).map_or("", String::as_str)));
+        let own = || self.offered.entry().screen(Some(self.tools.get(&id).map_or("", String::as_str)));
+        let screen = self.offered.screen.as_ref().map_or_else(|| Cow::Owned(own()), Cow::Borrowed);
+        let is_of_a_shell = result.kind() == "shell_call_output";
         result.update(key, |output| match json::screen(output, &screen) {
+            (_, Some(excess)) if is_of_a_shell => Some(shell_output(&format!("pinfold: {excess}"), 1).to_string()),
             (_, Some(excess)) if !output.starts_with('{') => Some(json::quote(&format!("pinfold: {excess}"))),
             (Cow::Owned(clean), _) => Some(clean),
             (Cow::Borrowed(_), _) => None,
@@ -141,8 +162,7 @@ impl<'a> History<'a> {
         message.changed().into()
     }
 
-    fn responses(&mut self, input: &str) -> Option<String> {
-        let texts = json::items(input)?;
+    fn responses(&mut self, texts: &[&str]) -> Option<String> {
         let items: Vec<_> = texts.iter().map(|item| Object::parse(item).unwrap_or_default()).collect();
         let is_own = |item: &Object<'_>| item.text("id").is_some_and(|id| id.starts_with(OWN_ID));
         // The provider refuses reasoning that has lost every item that it led to.
@@ -165,7 +185,7 @@ impl<'a> History<'a> {
             }
             false => self.item(item),
         });
-        json::revise(&texts, fates.collect())
+        json::revise(texts, fates.collect())
     }
 
     fn item(&mut self, mut item: Object<'_>) -> Fate {

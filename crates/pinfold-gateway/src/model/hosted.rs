@@ -20,7 +20,7 @@ const HOSTED: [(&str, &str, &str); 10] = [
 ];
 /// The types that the client runs, unless their `execution` or `environment` says otherwise.
 const CLIENTS: &str =
-    "function custom namespace bash text_editor memory computer browser local_shell shell apply_patch";
+    "function object custom namespace bash text_editor memory computer browser local_shell shell apply_patch";
 /// What is taken to be done by a remote server's tools, and by a type that isn't known.
 const ANYTHING: &str = "service.read service.write service.delete";
 
@@ -43,7 +43,7 @@ pub(super) fn named(kind: &str) -> Hosted {
 
 /// An MCP server that the provider calls. The policy knows it as the one tool `SERVER/*`.
 pub(super) fn server(name: &str, url: Option<&str>) -> Hosted {
-    let host = url.and_then(|url| reqwest::Url::parse(url).ok());
+    let host = url.and_then(|url| url::Url::parse(url).ok());
     let host = host.and_then(|url| Some(format!(":{}:{}", url.host_str()?, url.port_or_known_default()?)));
     tool(&format!("{name}/*"), &format!("network{} {ANYTHING}", host.unwrap_or_default()))
 }
@@ -66,13 +66,11 @@ pub(super) fn is_known(kind: &str) -> bool {
 pub(super) fn defined_by(definition: &Value) -> Option<Hosted> {
     let text = |pointer| json::text(definition, pointer);
     let kind = text("/type").unwrap_or_default();
-    let has_schema = ["input_schema", "parameters"].iter().any(|key| definition.get(key).is_some());
     match kind {
         "mcp" => Some(server(text("/server_label").unwrap_or(kind), text("/server_url"))),
         "url" => Some(server(text("/name").unwrap_or(kind), text("/url"))),
         // It stands or falls with its entry in `mcp_servers`.
         "mcp_toolset" => None,
-        _ if has_schema && !is_known(kind) => None,
         _ => is_hosted(kind, text("/execution"), text("/environment/type")).then(|| named(kind)),
     }
 }

@@ -13,10 +13,10 @@ mod sse;
 mod stream;
 mod tools;
 mod turn;
+mod upstream;
 mod wrap;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, StatusCode};
@@ -25,17 +25,20 @@ use pinfold::{Error, Guard};
 use prometheus_client::metrics::counter::Counter;
 
 use self::coding::Decoder;
-use self::reply::Incoming;
 use self::route::Route;
 use self::tools::Toolsets;
+use self::upstream::{Upstream, unreachable};
 use crate::serve::{self, Failure, Gateway, Metrics, Response};
 use crate::{blocking, client};
 
 /// A larger request is read off the threads that serve the others, in bytes.
 const MAX_INLINE: usize = 256 << 10;
 /// What is between two ends of one connection, and isn't passed on.
-const HOP_BY_HOP: [HeaderName; 7] = [
+static HOP_BY_HOP: [HeaderName; 10] = [
     header::CONNECTION,
+    header::EXPECT,
+    header::HOST,
+    HeaderName::from_static("keep-alive"),
     header::PROXY_AUTHENTICATE,
     header::PROXY_AUTHORIZATION,
     header::TE,
@@ -46,11 +49,9 @@ const HOP_BY_HOP: [HeaderName; 7] = [
 
 /// One `[providers.NAME]`, ready to serve.
 pub(crate) struct Provider {
-    name: String,
-    url: String,
-    is_far: bool,
-    wraps: bool,
-    patience: Duration,
+    pub name: String,
+    upstream: Upstream,
+    pub wraps: bool,
     headers: HeaderMap,
     /// It knows where the agents' files are.
     pub guard: Guard,
@@ -70,10 +71,8 @@ impl Provider {
     pub(crate) fn new(name: &str, written: &entry::Provider, guard: &Guard, metrics: &Metrics) -> Result<Self, Error> {
         Ok(Self {
             name: name.to_owned(),
-            url: written.url.clone(),
-            is_far: written.is_far,
+            upstream: Upstream::new(written).map_err(|why| Error::Input(format!("the `url` of `{name}`: {why}")))?,
             wraps: written.wrap,
-            patience: written.timeout,
             headers: client::configured(&written.headers, Entry(guard).machine())?,
             guard: Entry(guard).for_files_at(written.roots.as_ref())?,
             toolsets: Toolsets::default(),
@@ -83,10 +82,11 @@ impl Provider {
 }
 
 fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
-    let named = headers.get(header::CONNECTION).cloned();
-    let named = named.iter().filter_map(|names| names.to_str().ok()).flat_map(|names| names.split(','));
-    named.map(str::trim).chain(["keep-alive"]).for_each(|name| drop(headers.remove(name)));
-    HOP_BY_HOP.iter().for_each(|name| drop(headers.remove(name)));
+    let named = headers.get(header::CONNECTION).and_then(|names| names.to_str().ok()).unwrap_or_default();
+    let is_own = |name: &&HeaderName| {
+        HOP_BY_HOP.contains(name) || named.split(',').any(|its| its.trim().eq_ignore_ascii_case(name.as_str()))
+    };
+    headers.keys().filter(is_own).cloned().collect::<Vec<_>>().iter().for_each(|name| drop(headers.remove(name)));
     headers
 }
 
@@ -99,37 +99,35 @@ impl Exchange {
             Failure::new(StatusCode::FORBIDDEN, format!("{} {path:.200} {why}", head.method))
         })?;
         let (mut body, mut headers) = (serve::read(body).await?, end_to_end(head.headers));
-        [header::HOST, header::CONTENT_LENGTH, header::EXPECT].iter().for_each(|name| drop(headers.remove(name)));
+        headers.remove(header::CONTENT_LENGTH);
         let mut turn = None;
         if let Route::Turn(api) | Route::Prompt(api) = route {
-            let (started, changed) = self.prepare(api, &headers, &body)?;
+            let (mut started, changed) = self.prepare(api, &headers, &body)?;
             if let Some(changed) = changed {
                 body = changed.into();
                 headers.remove(header::CONTENT_ENCODING);
             }
             let accepted = headers.remove(header::ACCEPT_ENCODING).and_then(|asked| coding::acceptable(&asked));
             headers.extend(accepted.map(|accepted| (header::ACCEPT_ENCODING, accepted)));
+            started.is_billed = route == Route::Turn(api);
             turn = Some(started);
         }
-        let Provider { url, is_far, patience, .. } = &*self.provider;
-        headers.extend(self.provider.headers.clone());
-        let url = route::join(url, path, head.uri.query()).parse();
-        let mut request = reqwest::Request::new(head.method, url.map_err(|_| unreachable("its URL is invalid"))?);
-        (*request.headers_mut(), *request.body_mut()) = (headers, Some(body.into()));
-        let sent = tokio::time::timeout(*patience, self.gateway.client(*is_far)?.execute(request)).await;
-        let silent = |_| Failure::new(StatusCode::GATEWAY_TIMEOUT, "the provider hasn't answered within its `timeout`");
-        let mut response = sent.map_err(silent)?.map_err(|error| unreachable(&client::cause(error)))?;
-        let (status, mut headers) = (response.status(), end_to_end(std::mem::take(response.headers_mut())));
-        let incoming = Incoming { response, patience: *patience };
+        headers.extend(self.provider.headers.iter().map(|(name, value)| (Some(name.clone()), value.clone())));
+        let sent = self.provider.upstream.send((head.method, path, head.uri.query()), headers, body).await;
+        let is_at_work = sent.as_ref().is_ok_and(|sent| sent.as_ref().is_none_or(|it| it.status().is_success()));
+        turn.iter_mut().for_each(|turn| turn.is_billed &= is_at_work);
+        let silent = || Failure::new(StatusCode::GATEWAY_TIMEOUT, "the provider hasn't answered within its `timeout`");
+        let (head, incoming) = sent?.ok_or_else(silent)?.into_parts();
+        let (status, mut headers) = (head.status, end_to_end(head.headers));
         match (turn, route) {
             // The client would follow it past the gateway.
             (Some(_), _) if status.is_redirection() => {
                 Err(unreachable(&format!("it answers {status}; correct its `url`")))
             }
             (Some(turn), Route::Turn(api)) if status.is_success() => {
-                reply::relay(Some(api), turn, headers, incoming).await
+                reply::relay(Some(api), turn, (status, headers), incoming).await
             }
-            (Some(turn), _) if status.is_success() => reply::relay(None, turn, headers, incoming).await,
+            (Some(turn), _) if status.is_success() => reply::relay(None, turn, (status, headers), incoming).await,
             _ => {
                 // It comes from the console's origin.
                 headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
@@ -161,8 +159,4 @@ impl Exchange {
             prepare()
         }
     }
-}
-
-fn unreachable(why: &str) -> Failure {
-    Failure::new(StatusCode::BAD_GATEWAY, format!("the provider can't be reached: {why}"))
 }

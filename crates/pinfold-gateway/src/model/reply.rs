@@ -1,7 +1,5 @@
 //! A provider's reply on its way to the client: read whole or event by event, judged, and charged.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
@@ -13,20 +11,13 @@ use super::route::Api;
 use super::sse::{Event, Framer};
 use super::stream::{could_hold_a_call, send};
 use super::turn::Turn;
+use super::upstream::Incoming;
 use super::{anthropic, chat, responses};
 use crate::json::Object;
 use crate::serve::{self, Failure, KEEP_ALIVE, Outlet, Response};
-use crate::{MAX_MESSAGE, client};
 
 /// The most that one stream may come to, in bytes.
 const MAX_STREAM: usize = 512 << 20;
-
-/// The body that the provider is sending.
-pub(super) struct Incoming {
-    pub response: reqwest::Response,
-    /// How long it may be silent.
-    pub patience: Duration,
-}
 
 enum Filter {
     Anthropic(anthropic::Stream),
@@ -36,25 +27,6 @@ enum Filter {
 
 fn unreadable(why: impl std::fmt::Display) -> Failure {
     Failure::new(StatusCode::BAD_GATEWAY, format!("the provider's reply can't be judged, so it is withheld: {why}"))
-}
-
-impl Incoming {
-    pub(super) async fn chunk(&mut self) -> Result<Option<Bytes>, String> {
-        let silent = |_| format!("it has been silent for {} seconds", self.patience.as_secs());
-        timeout(self.patience, self.response.chunk()).await.map_err(silent)?.map_err(client::cause)
-    }
-
-    async fn whole(&mut self) -> Result<Bytes, String> {
-        let (mut chunks, mut size) = (Vec::new(), 0);
-        while let Some(chunk) = self.chunk().await? {
-            size += chunk.len();
-            chunks.push(chunk);
-            if size > MAX_MESSAGE {
-                return Err(format!("it may be {} MiB at most", MAX_MESSAGE >> 20));
-            }
-        }
-        Ok(chunks.pop_if(|only| only.len() == size).unwrap_or_else(|| chunks.concat().into()))
-    }
 }
 
 fn decoded(mut headers: HeaderMap) -> HeaderMap {
@@ -67,22 +39,20 @@ fn decoded(mut headers: HeaderMap) -> HeaderMap {
 pub(super) async fn relay(
     api: Option<Api>,
     mut turn: Turn,
-    headers: HeaderMap,
+    (status, headers): (StatusCode, HeaderMap),
     mut incoming: Incoming,
 ) -> Result<Response, Failure> {
-    let (status, mut decoder) = (incoming.response.status(), Decoder::of(&headers).map_err(unreadable)?);
+    let mut decoder = Decoder::of(&headers).map_err(unreadable)?;
     let kind = headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
     let is_stream = kind.map_or(turn.asks_for_a_stream, |kind| kind.starts_with(b"text/event-stream"));
     if let Some(api) = api.filter(|_| is_stream) {
         let ping =
             if api == Api::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": keep-alive\n\n" };
-        let (out, body) = Outlet::new(ping);
-        tokio::spawn(async move {
-            let ended = out.while_heard(pump(api, &mut incoming, &mut decoder, &mut turn, &out)).await;
-            turn.charge(!matches!(ended, Some(Ok(()))));
-            if let Some(Err(why)) = ended {
-                let name = if api == Api::Chat { "" } else { "error" };
-                send(&out, Event::new(name, &unreadable(why).json())).await;
+        let body = Outlet::body(ping, async move |out| {
+            let ended = pump(api, &mut incoming, &mut decoder, &mut turn, &out).await;
+            turn.charge(ended.is_err());
+            if let Err(why) = ended {
+                send(&out, Event::new(if api == Api::Chat { "" } else { "error" }, &unreadable(why).json()));
             }
         });
         return Ok(serve::respond(status, decoded(headers), body));
@@ -100,11 +70,8 @@ pub(super) async fn relay(
         Some(Some(changed)) => serve::respond(status, decoded(headers), serve::whole(changed)),
         // A person is being asked. JSON may start with any blank space.
         None => {
-            let (out, body) = Outlet::new(" ");
-            tokio::spawn(async move {
-                if let Some(Ok(changed)) = out.while_heard(judged).await {
-                    out.send(changed.map_or(plain, Bytes::from)).await;
-                }
+            let body = Outlet::body(" ", async move |out| {
+                judged.await.into_iter().for_each(|changed| out.send(changed.map_or(plain.clone(), Bytes::from)));
             });
             serve::respond(status, decoded(headers), body)
         }
@@ -145,6 +112,7 @@ async fn pump(
     };
     let (mut framer, mut size, mut has_ended) = (Framer::default(), 0, false);
     while !has_ended {
+        out.make_room().await;
         let chunk =
             incoming.chunk().await?.map(|chunk| decoder.push(chunk)).transpose().map_err(|it| it.to_string())?;
         has_ended = chunk.is_none();

@@ -22,11 +22,14 @@ fn refuse(why: impl Into<String>) -> Failure {
 
 /// The turn that `body` starts, and what is sent in its place if that is something else.
 pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn, Option<String>), Failure> {
-    let request = Object::read(body).map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
-    let brought = history::definitions(request.get(history::key(api)).unwrap_or_default());
+    let Exchange { gateway, provider, agent } = exchange;
+    let known = Object::read_knowing(body, |key, text| (key == "tools").then(|| provider.toolsets.known_list(text))?);
+    let request = known
+        .map_or_else(|| Object::read(body), Ok)
+        .map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
+    let brought = history::definitions(request.get(history::key(api, &request)).unwrap_or_default());
     let lists: Vec<&str> =
         LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it)).collect();
-    let Exchange { gateway, provider, agent } = exchange;
     let tools = match provider.toolsets.get(agent, &lists) {
         Some(known) => known,
         None => blocking(|| {
@@ -37,7 +40,7 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     let (entry, closed) = (tools.entry(), tools.closed());
     let mut request = request;
     let mut turn = Turn::new(exchange, &tools, body.len());
-    if turn.counts_tokens
+    if turn.tools.counts_tokens
         && let Some(refusal) = blocking(|| entry.lacks_tokens())?
     {
         return Err(Failure::spent(&refusal));
@@ -45,13 +48,16 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     if !closed.is_empty() {
         closed.apply(&mut request);
     }
-    let mut history = History::new(entry, &closed);
-    request.update(history::key(api), |conversation| history.revise(api, conversation));
-    if !history.outcomes.is_empty() && entry.needs_outcomes() {
+    let mut history = History::new(&tools, &closed);
+    request.update(history::key(api, &request), |conversation| history.revise(api, conversation));
+    if !history.outcomes.is_empty() && tools.needs_outcomes {
         let report = |has_failed: bool| if has_failed { Report::error("") } else { Report::success("") };
         blocking(|| history.outcomes.iter().try_for_each(|(id, it)| entry.record_outcome(id, &report(*it)).map(drop)))?;
     }
     turn.asks_for_a_stream = request.get("stream") == Some("true");
+    let format = request.object("text").and_then(|text| Some(text.object("format")?.kind().into_owned()));
+    let format = format.or_else(|| Some(request.object("response_format")?.kind().into_owned()));
+    turn.wants_json = format.is_some_and(|format| format.starts_with("json"));
     match api {
         Api::Anthropic => {}
         Api::Chat => for_chat(&mut request, &mut turn, entry),
@@ -70,7 +76,8 @@ fn for_chat(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) {
     }
     // A stream has no usage unless it is asked for.
     let mut options = request.object("stream_options").unwrap_or_default();
-    turn.hides_usage = turn.counts_tokens && turn.asks_for_a_stream && options.get("include_usage") != Some("true");
+    turn.hides_usage =
+        turn.tools.counts_tokens && turn.asks_for_a_stream && options.get("include_usage") != Some("true");
     if turn.hides_usage {
         options.set("include_usage", "true");
         let options = options.json();

@@ -25,8 +25,8 @@ const ROUTES: [(&str, &str, Route); 9] = [
     ("POST", "chat/completions completions", Route::Turn(Api::Chat)),
     ("POST", "responses", Route::Turn(Api::Responses)),
     ("POST", "messages/count_tokens", Route::Prompt(Api::Anthropic)),
-    ("POST", "responses/input_tokens responses/compact", Route::Prompt(Api::Responses)),
-    ("POST", "embeddings moderations audio/* images/* files uploads uploads/*/* conversations", Route::Plain),
+    ("POST", "responses/input_tokens responses/compact conversations", Route::Prompt(Api::Responses)),
+    ("POST", "embeddings moderations audio/* images/* files uploads uploads/*/*", Route::Plain),
     ("GET", "models models/* models/*/* files files/* conversations/*", Route::Plain),
     ("DELETE", "files/* responses/* conversations/*", Route::Plain),
     ("HEAD", "", Route::Plain),
@@ -37,7 +37,7 @@ pub(super) fn find(method: &Method, path: &str) -> Option<Route> {
     let path = path.trim_start_matches('/');
     let names: Vec<&str> = path.strip_suffix('/').unwrap_or(path).split('/').collect();
     let is_plain = |name: &&str| {
-        let decoded = name.replace("%3A", ":").replace("%40", "@");
+        let decoded = if name.contains('%') { &name.replace("%3A", ":").replace("%40", "@") } else { *name };
         !matches!(*name, "." | "..")
             && decoded.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:@".contains(&byte))
     };
@@ -59,12 +59,6 @@ pub(super) fn find(method: &Method, path: &str) -> Option<Route> {
             && pattern.split('/').zip(rest).all(|(it, name)| it == "*" || it == *name)
     };
     ROUTES.iter().find(|(its, patterns, _)| method == its && patterns.split(' ').any(fits)).map(|(.., route)| *route)
-}
-
-/// The provider's URL for `path`. A version that both of them have is said once.
-pub(super) fn join(base: &str, path: &str, query: Option<&str>) -> String {
-    let base = base.strip_suffix("/v1").filter(|_| path.starts_with("/v1/")).unwrap_or(base);
-    [base, path, if query.is_some() { "?" } else { "" }, query.unwrap_or_default()].concat()
 }
 
 #[cfg(test)]

@@ -31,7 +31,8 @@ impl Event {
 
     fn read(text: String) -> Self {
         let (mut event, mut at, mut data, mut is_plain) = (Self::default(), 0, Vec::new(), true);
-        for line in text.split(['\r', '\n']) {
+        for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()) {
+            let line = text.get(at..end).unwrap_or_default();
             let (field, value) = line.split_once(':').unwrap_or((line, ""));
             let value = at + line.len() - value.strip_prefix(' ').unwrap_or(value).len()..at + line.len();
             match field {
@@ -101,7 +102,8 @@ impl Framer {
             (self.line, self.searched) = (next, next);
             if is_whole {
                 let bytes = self.buffer.get(std::mem::replace(&mut self.start, next)..next)?;
-                let text = String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').to_owned();
+                let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+                let text = text.trim_start_matches('\u{feff}').to_owned();
                 return (!bytes.is_empty()).then(|| Event::read(if found.is_some() { text } else { text + "\n\n" }));
             }
         }

@@ -27,15 +27,15 @@ pub(super) fn could_hold_a_call(json: &str) -> bool {
     json.contains('{') && crate::json::parse(json).map_or(true, |value| holds(&value))
 }
 
-pub(super) async fn send(out: &Outlet, event: Event) {
-    out.send(event.into_text()).await;
+pub(super) fn send(out: &Outlet, event: Event) {
+    out.send(event.into_text());
 }
 
 /// Passes on an event that isn't understood, unless it could carry a call past the judge.
-pub(super) async fn send_if_harmless(out: &Outlet, event: Event) {
+pub(super) fn send_if_harmless(out: &Outlet, event: Event) {
     match could_hold_a_call(event.data()) {
         true => remark("an event of the provider's was dropped: it isn't understood, and could hold a tool call"),
-        false => send(out, event).await,
+        false => send(out, event),
     }
 }
 

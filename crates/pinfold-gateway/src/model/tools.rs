@@ -1,10 +1,10 @@
 //! The tools in a request: which of them the model may be shown. The same tools always come out as the same text.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::BuildHasher;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
-use pinfold::entry::{Entry, Hosted, Offer};
+use pinfold::entry::{Entry, Hosted, Offer, Screen};
 use pinfold::{Classification, Error, Guard, Verdict};
 use serde_json::Value;
 
@@ -15,6 +15,8 @@ use crate::lock;
 /// How many tools a request may have, and how many bytes of definitions are remembered.
 const MAX_TOOLS: usize = 10_000;
 const MAX_REMEMBERED: usize = 32 << 20;
+/// How many sets are known by their bytes alone.
+const MAX_LATEST: usize = 16;
 /// What a set costs beyond its text.
 const OVERHEAD: usize = 16 << 10;
 
@@ -23,6 +25,10 @@ pub(super) struct Toolset {
     agent: String,
     lists: Vec<String>,
     pub offer: Offer,
+    /// That of every result, unless that depends on its tool.
+    pub screen: Option<Screen>,
+    pub counts_tokens: bool,
+    pub needs_outcomes: bool,
     /// The provider's own, each with the key and the label of its definition.
     hosted: Vec<(Hosted, Key, String)>,
     /// The client's own that no call could pass.
@@ -46,6 +52,8 @@ pub(super) struct Closed {
 pub(super) struct Toolsets {
     known: Mutex<(HashMap<u64, Arc<Toolset>>, usize)>,
     hasher: foldhash::fast::RandomState,
+    /// The last few to be added. A request that has the tools of one needn't have those parsed.
+    latest: RwLock<VecDeque<Arc<Toolset>>>,
 }
 
 /// The server that a tool is of, and its own name there.
@@ -88,6 +96,13 @@ fn gather(list: &str, namespace: &str, found: &mut Vec<(Key, Value)>) {
 }
 
 impl Toolsets {
+    /// The length of the list of tools that `text` starts with, if that is one of the latest.
+    pub(super) fn known_list(&self, text: &str) -> Option<usize> {
+        let latest = self.latest.read().ok()?;
+        let mut lists = latest.iter().filter_map(|set| set.lists.first()).filter(|list| list.starts_with('['));
+        lists.find(|list| text.starts_with(*list)).map(String::len)
+    }
+
     pub(super) fn get(&self, agent: &str, lists: &[&str]) -> Option<Arc<Toolset>> {
         let hash = self.hasher.hash_one((agent, lists));
         let found = lock(&self.known).0.get(&hash).cloned();
@@ -109,6 +124,10 @@ impl Toolsets {
         }
         *size += OVERHEAD + lists.iter().map(|list| list.len()).sum::<usize>();
         known.insert(hash, Arc::clone(&set));
+        if let Ok(mut latest) = self.latest.write() {
+            latest.truncate(MAX_LATEST - 1);
+            latest.push_front(Arc::clone(&set));
+        }
         Ok(set)
     }
 }
@@ -144,7 +163,10 @@ impl Toolset {
         let judged: Vec<_> = hosted.iter().map(|(tool, ..)| Entry(guard).judge_hosted(tool).0).collect();
         seen(&classified.iter().flatten().chain(&judged).collect::<Vec<_>>());
         let (agent, lists) = (Entry(guard).agent().to_owned(), lists.iter().map(|list| (*list).to_owned()).collect());
-        Ok(Self { agent, lists, offer, hosted, closed: closed.into() })
+        let entry = Entry(guard);
+        let (screen, counts_tokens, needs_outcomes) =
+            (entry.common_screen(), entry.counts_tokens(), entry.needs_outcomes());
+        Ok(Self { agent, lists, offer, screen, counts_tokens, needs_outcomes, hosted, closed: closed.into() })
     }
 
     pub(super) fn entry(&self) -> Entry<'_> {
@@ -203,17 +225,27 @@ impl Closed {
                 Some(Some(inner)) if inner == "[]" => Fate::Goes,
                 Some(inner) => inner.and_then(|inner| json::with(item, &["tools"], Some(&inner))).into(),
                 None if self.has_in(namespace, item) => Fate::Goes,
+                // Only a program in the provider's container could have called it.
+                None if tool.get("allowed_callers").is_some() && self.lacks_a_container() => {
+                    json::with(item, &["allowed_callers"], None).into()
+                }
                 None => Fate::Stays,
             };
             // The cached prefix then ends with the tool before it.
             let mark = tool.get("cache_control").filter(|_| matches!(fate, Fate::Goes));
-            let before = fates.iter_mut().zip(&items).rfind(|(fate, _)| !matches!(fate, Fate::Goes));
-            if let Some((mark, (fate, item))) = mark.zip(before) {
-                *fate = json::with(item, &["cache_control"], Some(mark)).into();
+            let is_deferred = |item| Object::parse(item).is_some_and(|tool| tool.get("defer_loading") == Some("true"));
+            let mut earlier = fates.iter_mut().zip(&items).rev().filter(|_| mark.is_some());
+            if let Some((fate, item)) = earlier.find(|(fate, item)| !matches!(fate, Fate::Goes) && !is_deferred(item)) {
+                let text = if let Fate::Becomes(text) = &*fate { text } else { *item };
+                *fate = json::with(text, &["cache_control"], mark).into();
             }
             fates.push(fate);
         }
         json::revise(&items, fates)
+    }
+
+    fn lacks_a_container(&self) -> bool {
+        self.labels.contains("tool code_execution")
     }
 
     /// Takes the closed tools out of a request's own lists, and keeps its choice among them valid.
@@ -224,6 +256,9 @@ impl Closed {
         }
         lists.for_each(|key| request.update(key, |list| self.filter(list)));
         ["tool_choice", "function_call"].into_iter().for_each(|key| request.update(key, |choice| self.choose(choice)));
+        if self.lacks_a_container() {
+            request.remove("container");
+        }
         let dependents: [&[&str]; 3] = [&["tool_choice", "parallel_tool_calls"], &["function_call"], &[]];
         for (key, dependents) in LISTS.into_iter().zip(dependents) {
             if request.get(key) == Some("[]") {

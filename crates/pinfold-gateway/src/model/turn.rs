@@ -36,8 +36,11 @@ pub(super) enum Ruling {
 pub(super) struct Turn {
     exchange: Exchange,
     pub tools: Arc<Toolset>,
-    pub counts_tokens: bool,
     pub asks_for_a_stream: bool,
+    /// Whether the client parses the text as JSON, so that a denial must be a refusal.
+    pub wants_json: bool,
+    /// Whether the provider may be at work on it, and so will bill for it.
+    pub is_billed: bool,
     /// Whether the usage is in the stream only because pinfold has asked for it.
     pub hides_usage: bool,
     /// Whether the provider keeps the reply, and in which conversation.
@@ -62,8 +65,9 @@ impl Turn {
         Self {
             exchange: exchange.clone(),
             tools: Arc::clone(tools),
-            counts_tokens: tools.entry().counts_tokens(),
             asks_for_a_stream: false,
+            wants_json: false,
+            is_billed: false,
             hides_usage: false,
             is_stored: false,
             conversation: None,
@@ -92,13 +96,13 @@ impl Turn {
             Ok(arguments) => Call::new(tool, arguments),
             Err(why) => return self.refuse(tool, &why),
         };
-        let admitted = self.exchange.gateway.admit(&tools.offer, &call, wraps, &mut self.waits);
+        let admitted = self.exchange.gateway.admit(&tools.offer, &call, Some(&self.exchange.provider), &mut self.waits);
         let Admitted { authorization, wrapping } = admitted.await;
         let decision = &authorization.decision;
         if decision.verdict != Verdict::Allow {
             return self.deny(tool, decision);
         }
-        if tools.entry().needs_outcomes() {
+        if tools.needs_outcomes {
             let key = if id.is_empty() { tool } else { id };
             blocking(|| tools.entry().await_outcome(&authorization, Some(key)))
                 .inspect_err(|it| remark(&it.to_string()))
@@ -149,33 +153,39 @@ impl Turn {
     /// Takes the `usage` of `part`, if it has one. Each is the count so far.
     pub(super) fn count(&mut self, part: &Object<'_>) {
         let Some(usage) = part.object("usage") else { return };
+        // What compaction has cost is in none but these.
+        let rounds = usage.get("iterations").and_then(json::items).unwrap_or_default();
+        let rounds: Vec<_> = rounds.into_iter().filter_map(Object::parse).collect();
         for (count, names) in self.counts.iter_mut().zip(COUNTS) {
-            *count = names.iter().filter_map(|name| usage.number(name)).fold(*count, u64::max);
+            let of = |usage: &Object<'_>| names.iter().find_map(|name| usage.number(name)).unwrap_or(0);
+            *count = rounds.iter().map(of).fold(0, u64::saturating_add).max(of(&usage)).max(*count);
         }
         self.total = self.total.max(usage.number("total_tokens"));
     }
 
-    /// Charges the tokens, once. What a reply that `is_cut_off` hasn't reported is estimated.
+    /// Charges the tokens, once. What hasn't been reported, as by a reply that `is_cut_off`, is estimated.
     pub(super) fn charge(&mut self, is_cut_off: bool) {
         if std::mem::replace(&mut self.is_charged, true) {
             return;
         }
-        let [input, written, read, output] = self.counts;
-        let input = [input, written, read].into_iter().fold(0, u64::saturating_add);
-        let estimate = if input == 0 { (self.size / BYTES_A_TOKEN) as u64 } else { input };
-        let (input, output) = if is_cut_off { (estimate, output.max(self.events)) } else { (input, output) };
+        let [input, written, read, mut output] = self.counts;
+        let mut input = [input, written, read].into_iter().fold(0, u64::saturating_add);
+        if self.is_billed && (is_cut_off || input == 0 && output == 0) {
+            input = if input == 0 { (self.size / BYTES_A_TOKEN) as u64 } else { input };
+            output = output.max(self.events);
+        }
         let tokens = self.total.unwrap_or(input.saturating_add(output));
         self.exchange.provider.tokens.inc_by(tokens);
-        if self.counts_tokens && tokens > 0 {
+        if self.tools.counts_tokens && tokens > 0 {
             let charged = blocking(|| self.tools.offer.guard().charge_tokens(tokens));
             charged.inspect_err(|error| remark(&format!("{tokens} tokens couldn't be charged: {error}"))).ok();
         }
     }
 }
 
-/// A client that goes while its call waits has had the reply made all the same.
+/// A reply has its cost though its client has gone.
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.charge(false);
+        self.charge(true);
     }
 }

@@ -1,11 +1,11 @@
 //! What all of the gateway's connections share.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use pinfold::entry::{Admitted, Entry, Offer, digest};
-use pinfold::{Call, Classification, Decision, Error, Guard, Verdict};
+use pinfold::{Call, Classification, Decision, Guard, Verdict};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
@@ -14,7 +14,8 @@ use super::access::Access;
 use super::metrics::Counted;
 use super::policy::Loaded;
 use crate::mcp::Sessions;
-use crate::{blocking, client, lock, remark};
+use crate::model::Provider;
+use crate::{blocking, lock, remark};
 
 /// How often a waiting call looks for its answer, which may be given at another replica.
 const POLL: Duration = Duration::from_millis(100);
@@ -32,8 +33,6 @@ pub(crate) struct Gateway {
     pub sessions: Sessions,
     /// Whether it is shutting down.
     pub(super) is_closing: watch::Sender<bool>,
-    /// For providers on this machine, and for the others.
-    clients: [OnceLock<Result<reqwest::Client, String>>; 2],
     seen: Mutex<HashSet<String>>,
 }
 
@@ -47,7 +46,6 @@ impl Gateway {
             metrics,
             sessions: Sessions::default(),
             is_closing: watch::Sender::new(false),
-            clients: Default::default(),
             seen: Mutex::default(),
         }
     }
@@ -59,14 +57,6 @@ impl Gateway {
     /// Ends when the gateway starts to shut down.
     pub(crate) async fn closing(&self) {
         self.is_closing.subscribe().wait_for(|is_closing| *is_closing).await.ok();
-    }
-
-    pub(crate) fn client(&self, is_far: bool) -> Result<&reqwest::Client, Error> {
-        let build =
-            || client::builder(is_far).redirect(reqwest::redirect::Policy::none()).build().map_err(client::cause);
-        let [near, far] = &self.clients;
-        let built = if is_far { far } else { near }.get_or_init(build).as_ref();
-        built.map_err(|why| Error::State(format!("no connection can be made: {why}")))
     }
 
     /// Keeps what the console shows of these tools, unless it is kept already.
@@ -87,11 +77,22 @@ impl Gateway {
     }
 
     /// Decides on a call. An `ask` is put to the queue if the call `waits`, which it no longer does if that is in vain.
-    pub(crate) async fn admit(&self, offer: &Offer, call: &Call, wraps: bool, waits: &mut bool) -> Admitted {
+    ///
+    /// It is judged by the policy as that is now, for the `provider` that it has come from, or else for the API.
+    pub(crate) async fn admit(
+        &self,
+        offer: &Offer,
+        call: &Call,
+        provider: Option<&Provider>,
+        waits: &mut bool,
+    ) -> Admitted {
         let entry = Entry(offer.guard());
         let deadline = Instant::now() + entry.patience();
         loop {
-            let mut admitted = blocking(|| offer.admit(call, wraps));
+            let loaded = self.loaded();
+            let provider = provider.map(|it| loaded.providers.get(&it.name));
+            let (latest, wraps) = provider.flatten().map_or((&loaded.judging, false), |it| (&it.guard, it.wraps));
+            let mut admitted = blocking(|| offer.under(latest).as_ref().unwrap_or(offer).admit(call, wraps));
             let decision = &mut admitted.authorization.decision;
             if decision.verdict != Verdict::Ask || !*waits {
                 return admitted;

@@ -2,6 +2,8 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::sync::{Arc, Mutex};
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -14,11 +16,12 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use pinfold::{Decision, Error};
 use serde::Serialize;
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::MAX_MESSAGE;
+use crate::{MAX_MESSAGE, lock};
 
+/// How much is gathered for one write to a client, in bytes.
+const MAX_UNSENT: usize = 32 << 10;
 /// How long a body may take to come.
 const BODY_TIME: Duration = Duration::from_mins(2);
 /// How long a connection that waits is left silent.
@@ -37,7 +40,8 @@ pub(crate) struct Failure {
 }
 
 /// The writing end of a body.
-pub(crate) struct Outlet(mpsc::Sender<Bytes>);
+#[derive(Clone, Default)]
+pub(crate) struct Outlet(Arc<Mutex<Vec<u8>>>);
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never: Infallible| match never {}).boxed_unsync()
@@ -86,26 +90,37 @@ pub(crate) async fn read(body: Incoming) -> Result<Bytes, Failure> {
 }
 
 impl Outlet {
-    /// The body says `filler` whenever it has been silent for a while, which must be harmless between any two sends.
-    pub(crate) fn new(filler: &'static str) -> (Self, Body) {
-        let (sender, receiver) = mpsc::channel(32);
-        let chunks = futures_util::stream::unfold(receiver, async move |mut receiver| {
-            let chunk =
-                timeout(KEEP_ALIVE, receiver.recv()).await.unwrap_or(Some(Bytes::from_static(filler.as_bytes())));
-            Some((Ok(chunk?), receiver))
-        });
-        (Self(sender), streamed(chunks))
+    /// A body of what `work` sends. That runs as the client reads, and is dropped if the client goes. The body says
+    /// `filler` whenever it has been silent for a while, which must be harmless between any two sends.
+    pub(crate) fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let out = Self::default();
+        let (mut work, mut silence) = (Some(Box::pin(work(out.clone()))), None);
+        streamed(futures_util::stream::poll_fn(move |context| {
+            work.take_if(|work| work.as_mut().poll(context).is_ready());
+            let chunk = match std::mem::take(&mut *lock(&out.0)) {
+                sent if !sent.is_empty() => sent.into(),
+                _ if work.is_none() => return Poll::Ready(None),
+                _ => {
+                    ready!(silence.get_or_insert_with(|| Box::pin(sleep(KEEP_ALIVE))).as_mut().poll(context));
+                    Bytes::from_static(filler.as_bytes())
+                }
+            };
+            silence = None;
+            Poll::Ready(Some(Ok(chunk)))
+        }))
     }
 
-    pub(crate) async fn send(&self, bytes: impl Into<Bytes>) {
-        self.0.send(bytes.into()).await.ok();
+    pub(crate) fn send(&self, bytes: impl AsRef<[u8]>) {
+        lock(&self.0).extend_from_slice(bytes.as_ref());
     }
 
-    /// Does `work`, unless the client goes first.
-    pub(crate) async fn while_heard<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            done = work => Some(done),
-            () = self.0.closed() => None,
+    /// Lets the client have what has been sent, if that is much.
+    pub(crate) async fn make_room(&self) {
+        if lock(&self.0).len() > MAX_UNSENT {
+            tokio::task::yield_now().await;
         }
     }
 }

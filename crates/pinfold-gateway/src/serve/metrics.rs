@@ -68,8 +68,8 @@ impl Metrics {
         all
     }
 
-    pub(super) fn served(&self, route: &'static str, status: StatusCode, time: Duration) {
-        self.requests.get_or_create(&([("route", route)], [("status", status.as_u16())])).inc();
+    pub(super) fn served(&self, route: &'static str, status: u16, time: Duration) {
+        self.requests.get_or_create(&([("route", route)], [("status", status)])).inc();
         self.durations.get_or_create(&[("route", route)]).observe(time.as_secs_f64());
     }
 

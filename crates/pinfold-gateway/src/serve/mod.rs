@@ -41,6 +41,8 @@ const HEAD_TIME: Duration = Duration::from_secs(75);
 const MAX_HEAD: usize = 128 << 10;
 /// How long a client may leave what it is sent unread.
 const READ_TIME: Duration = Duration::from_mins(2);
+/// How long a request's line may wait to be written.
+const JOURNAL_TIME: Duration = Duration::from_millis(100);
 /// How long the open requests have after a signal.
 const DRAIN_TIME: Duration = Duration::from_secs(30);
 
@@ -69,6 +71,12 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         journal::write("info", "listening", json!({ "address": listener.local_addr()? }));
         warn(&gateway);
         builder.map(|builder| tokio::spawn(policy::watch(Arc::clone(&gateway), builder)));
+        tokio::spawn(async {
+            loop {
+                tokio::time::sleep(JOURNAL_TIME).await;
+                journal::flush();
+            }
+        });
         announce(listener.local_addr()?);
         let connections = GracefulShutdown::new();
         tokio::select! {
@@ -77,6 +85,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         }
         journal::write("info", "draining", json!({ "connections": connections.count() }));
         gateway.is_closing.send_replace(true);
+        gateway.sessions.give_up();
         tokio::select! {
             () = connections.shutdown() => {}
             () = tokio::time::sleep(DRAIN_TIME) => remark("some requests were still open, and have been cut off"),
@@ -87,6 +96,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
     });
     // What is still running is told to end as its request is dropped.
     runtime.shutdown_timeout(Duration::from_secs(3));
+    journal::flush();
     served.map_err(failed)
 }
 

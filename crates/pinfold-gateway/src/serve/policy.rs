@@ -85,6 +85,11 @@ pub(super) async fn watch(gateway: Arc<Gateway>, builder: Builder) {
                 loaded.warn();
                 None
             }
+            // Its line isn't quoted, since that may hold a key.
+            Err(Error::Policy(error)) => {
+                let place = error.location().map(|(file, line)| format!("{file}:{line}: ")).unwrap_or_default();
+                Some(Entry(&gateway.loaded().guard).for_the_log(&(place + error.message())))
+            }
             Err(error) => Some(error.to_string()),
         };
         gateway.metrics.is_policy_broken.set(fault.is_some().into());

@@ -15,6 +15,9 @@ use super::{Failure, Gateway, Response, answer, api, console};
 use crate::model::Exchange;
 use crate::{blocking, journal, lock, mcp};
 
+/// What is logged of a request that got no response, as nginx has it.
+const CLIENT_GONE: u16 = 499;
+
 /// A request's line in the log. It has no header and no query, which is where keys are.
 #[derive(Serialize)]
 struct Served<'a> {
@@ -26,39 +29,58 @@ struct Served<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<Arc<str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Cow<'a, str>>,
+    error: Option<String>,
+    #[serde(skip)]
+    started: Instant,
+    #[serde(skip)]
+    gateway: &'a Gateway,
+}
+
+/// So a request whose client has gone is told of too.
+impl Drop for Served<'_> {
+    fn drop(&mut self) {
+        let time = self.started.elapsed();
+        self.gateway.metrics.served(self.route, self.status, time);
+        self.ms = time.as_micros() as f64 / 1000.0;
+        match self.error {
+            Some(_) => journal::write("warn", "request", &*self),
+            // The console and the probes ask every few seconds.
+            None if self.method == "GET" && !matches!(self.route, "model" | "mcp") => {}
+            None => journal::gather("info", "request", &*self),
+        }
+    }
 }
 
 /// A path without the token in it, if it has one, and that.
 fn without_token(path: &str) -> (Cow<'_, str>, Option<String>) {
-    let token = path.split('/').find(|name| name.starts_with(TOKEN_PREFIX));
-    (token.map_or(path.into(), |token| path.replace(&format!("/{token}"), "").into()), token.map(Into::into))
+    let at = |(start, _)| {
+        let digits = path.get(start + TOKEN_PREFIX.len()..)?.bytes().take_while(u8::is_ascii_hexdigit).count();
+        path.get(start..start + TOKEN_PREFIX.len() + digits).filter(|_| digits >= 16)
+    };
+    let token = path.match_indices(TOKEN_PREFIX).find_map(at);
+    let without = |token| path.replace(&format!("/{token}"), "").replace(token, "").into();
+    (token.map_or(path.into(), without), token.map(Into::into))
 }
 
 pub(super) async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response {
-    let (started, method, uri) = (Instant::now(), request.method().clone(), request.uri().clone());
+    let (method, uri) = (request.method().clone(), request.uri().clone());
     let (path, token) = without_token(uri.path());
     let mut served = Served {
         method: method.as_str(),
-        path: "".into(),
+        path: pinfold::printable(path.get(..path.floor_char_boundary(200)).unwrap_or_default()),
         route: "other",
-        status: 0,
+        status: CLIENT_GONE,
         ms: 0.0,
         agent: None,
         error: None,
+        started: Instant::now(),
+        gateway: &gateway,
     };
-    let (response, failure) = match route(&gateway, &path, token, request, &mut served).await {
-        Ok(response) => (response, None),
-        Err(failure) => (failure.response(), Some(failure)),
-    };
-    gateway.metrics.served(served.route, response.status(), started.elapsed());
-    // The console and the probes ask every few seconds.
-    if failure.is_some() || method != Method::GET || matches!(served.route, "model" | "mcp") {
-        served.path = pinfold::printable(path.get(..path.floor_char_boundary(200)).unwrap_or_default());
-        served.error = failure.as_ref().map(|failure| pinfold::printable(failure.message()));
-        (served.status, served.ms) = (response.status().as_u16(), started.elapsed().as_micros() as f64 / 1000.0);
-        journal::write(if failure.is_some() { "warn" } else { "info" }, "request", served);
-    }
+    let response = route(&gateway, &path, token, request, &mut served).await.unwrap_or_else(|failure| {
+        served.error = Some(pinfold::printable(failure.message()).into_owned());
+        failure.response()
+    });
+    served.status = response.status().as_u16();
     response
 }
 

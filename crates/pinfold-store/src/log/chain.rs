@@ -58,21 +58,28 @@ impl Link {
     }
 
     fn extend(&mut self, kind: &str, fields: &Map<String, Value>, now: Time) -> String {
-        let mut line = format!("{}\"time\":\"{}\",\"type\":{}", self.opening(), show_time(now), Value::from(kind));
-        for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
-            line += &format!(",{}:{value}", Value::from(name.as_str()));
+        let mut line = Vec::with_capacity(1024);
+        line.extend([&self.opening(), "\"time\":\"", &show_time(now), "\""].concat().bytes());
+        let (kind, fields) = (Value::from(kind), fields.iter().map(|(name, value)| (name.as_str(), value)));
+        for (name, value) in [("type", &kind)].into_iter().chain(fields).filter(|(_, value)| !value.is_null()) {
+            // Neither can fail, into memory.
+            line.push(b',');
+            serde_json::to_writer(&mut line, name).ok();
+            line.push(b':');
+            serde_json::to_writer(&mut line, value).ok();
         }
+        let mut line = String::from_utf8(line).unwrap_or_default();
         // JSON lets these stand, and a terminal or a reader of lines would act on them.
         let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if line.contains(is_active) {
+        if (!line.is_ascii() || line.contains('\x7f')) && line.contains(is_active) {
             line = line
                 .chars()
                 .map(|c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
                 .collect();
         }
-        line += &format!(",\"prev\":\"{}\"", self.hash);
+        line.extend([",\"prev\":\"", &self.hash, "\""]);
         *self = Self { seq: self.seq + 1, hash: hex(&Sha256::digest(&line)) };
-        format!("{line}{SEAL}{}\"}}\n", self.hash)
+        line + SEAL + &self.hash + "\"}\n"
     }
 }
 

@@ -74,6 +74,13 @@ impl Offer {
         Ok((Self { guard, reviewed }, classified))
     }
 
+    /// The same tools under the policy of `latest`, unless that is its own.
+    pub fn under(&self, latest: &Guard) -> Option<Self> {
+        let Guard { agent, catalog, policy, .. } = &self.guard;
+        let guard = || Guard { agent: agent.clone(), catalog: catalog.clone(), ..latest.clone() };
+        (!Arc::ptr_eq(policy, &latest.policy)).then(|| Self { guard: guard(), reviewed: self.reviewed.clone() })
+    }
+
     /// Its guard.
     pub fn guard(&self) -> &Guard {
         &self.guard
@@ -95,7 +102,9 @@ impl Offer {
             let line = shell.as_ref().and_then(|shell| call.arguments.get(&shell.name)?.as_str());
             let program =
                 line.and_then(|line| Command::new(guard.plain_words(line)?, case.folder, guard.policy.machine()));
-            let sandboxed = shell.as_ref().is_some_and(|shell| shell.is_alone);
+            // Another machine's sandbox has the workspace's rules, and not those of the gateway's own user.
+            let has_the_rules = !guard.policy.is_remote() || guard.policy.layer_names().count() == 1;
+            let sandboxed = has_the_rules && shell.as_ref().is_some_and(|shell| shell.is_alone);
             let caller = Caller { sandboxed, program: program.as_ref().filter(|_| sandboxed), ..case.caller };
             let manner = Manner { never_waits: true, unreviewed: unreviewed.as_ref(), ..Manner::default() };
             let (review, ticket) = match guard.admit(Case { caller, manner, ..case }) {
@@ -109,9 +118,10 @@ impl Offer {
                 let policy = guard.file.iter().filter(|_| !guard.policy.is_remote());
                 let policy = policy.map(|file| format!("--policy={}", file.display()));
                 let voucher = format!("--gateway={}", Voucher::write(&guard.policy, &guard.agent, &review));
+                let arguments = guard.policy.looks_at_arguments().then(|| format!("--gateway-call={}", call.arguments));
                 let rest = [format!("--agent={}", guard.agent), format!("--tool={name}"), "--".to_owned()];
                 let program = OWN_PATH.clone().filter(|_| !guard.policy.is_remote()).unwrap_or("pinfold".to_owned());
-                let words = [program, "run".to_owned(), voucher].into_iter().chain(policy).chain(rest);
+                let words = [program, "run".to_owned(), voucher].into_iter().chain(policy).chain(arguments).chain(rest);
                 Wrapping { argument, words: words.collect() }
             });
             Admitted { authorization: Authorization { decision: review.decision, ticket: Some(ticket) }, wrapping }

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use pinfold_policy::{Caller, Conduct, Counting, Provider, Resource, Roots};
+use pinfold_policy::{Caller, Capability, Conduct, Counting, Provider, Resource, Roots};
 use serde_json::json;
 
-use super::Entry;
+use super::{Entry, Screen};
 use crate::admit::unrecorded;
 use crate::memory::new_id;
 use crate::review::Case;
@@ -67,6 +67,13 @@ impl<'a> Entry<'a> {
         self.0.policy.servers().map(|server| server.name).collect()
     }
 
+    /// Whether a caller may run a command as this tool, and so with its grants and its variables.
+    pub fn runs_commands(self, tool: &str) -> bool {
+        let mut declared =
+            self.0.policy.declarations(tool).into_iter().flatten().filter_map(|it| it.capabilities.as_ref());
+        tool == "run" || !tool.contains('/') && declared.any(|capabilities| capabilities.contains(&Capability::Exec))
+    }
+
     /// The files whose change is a change of the policy.
     pub fn policy_files(self) -> Vec<PathBuf> {
         self.0.policy.files().iter().chain(&self.machine().user_policy).cloned().collect()
@@ -81,6 +88,16 @@ impl<'a> Entry<'a> {
     pub fn answer_own(self, id: &str, answer: Answer) -> Result<Option<Request>, Error> {
         let known = self.0.approval(id)?.filter(|call| call.workspace == self.0.memory.workspace);
         known.map(|_| self.0.answer(id, answer)).transpose()
+    }
+
+    /// The screen for every tool's output, if they all have the same.
+    pub fn common_screen(self) -> Option<Screen> {
+        (!self.0.policy.tells_tools_apart()).then(|| self.screen(Some("")))
+    }
+
+    /// `text` without any secret that pinfold knows the form of.
+    pub fn for_the_log(self, text: &str) -> String {
+        self.0.log_secrets.redact(text)
     }
 
     /// Says why the store can't be used, if it can't.

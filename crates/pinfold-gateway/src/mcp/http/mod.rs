@@ -205,17 +205,17 @@ fn status_of(response: &str) -> StatusCode {
 }
 
 fn stream(gateway: &Arc<Gateway>, mut first: Option<Part>, mut open: Open) -> Response {
-    let ((out, body), gateway) = (Outlet::new(": keep-alive\n\n"), Arc::clone(gateway));
-    tokio::spawn(async move {
-        let is_endless = open.is_subscription;
+    let (gateway, is_endless) = (Arc::clone(gateway), open.is_subscription);
+    let body = Outlet::body(": keep-alive\n\n", async move |out| {
         let relay = async {
-            out.send(": open\n\n").await;
+            out.send(": open\n\n");
             while let Some(part) = if first.is_some() { first.take() } else { open.parts.recv().await } {
-                out.send(format!("event: message\ndata: {}\n\n", part.text)).await;
+                out.send(format!("event: message\ndata: {}\n\n", part.text));
+                out.make_room().await;
             }
         };
         tokio::select! {
-            _ = out.while_heard(relay) => {}
+            () = relay => {}
             () = gateway.closing(), if is_endless => {}
         }
     });

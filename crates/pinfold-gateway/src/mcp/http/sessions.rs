@@ -122,6 +122,12 @@ impl Sessions {
         }
     }
 
+    /// Refuses the calls that wait for approval.
+    pub(crate) fn give_up(&self) {
+        let all: Vec<_> = lock(&self.all).values().cloned().collect();
+        all.iter().for_each(|session| proxy::lock(&session.proxy).look_for_answers(None));
+    }
+
     pub(crate) async fn end_all(&self) {
         let all: Vec<_> = lock(&self.all).drain().collect();
         futures_util::future::join_all(all.iter().map(|(_, session)| session.close())).await;

@@ -71,7 +71,9 @@ impl Remote {
             if is_same && matches!(next.status().as_u16(), 307 | 308) { next.follow() } else { next.stop() }
         });
         let own = client::configured(headers, Entry(served.guard()).machine())?;
-        let http = client::builder(location.far_host().is_some()).default_headers(own).redirect(redirects);
+        client::cryptography().install_default().ok();
+        let http = Client::builder().default_headers(own).redirect(redirects).connect_timeout(client::CONNECT_TIME);
+        let http = if location.far_host().is_some() { http } else { http.no_proxy() };
         let http = http.user_agent(concat!("pinfold/", env!("CARGO_PKG_VERSION"))).build();
         let http = http.map_err(|error| Error::Input(cause(error)))?;
         let connection =
@@ -94,8 +96,9 @@ impl Upstream for Remote {
     }
 }
 
+/// Without the URL, which may hold a key.
 fn cause(error: reqwest::Error) -> String {
-    format!("the server can't be reached: {}", client::cause(error))
+    format!("the server can't be reached: {}", client::root_cause(&error.without_url()))
 }
 
 fn is_stream(response: &Response) -> bool {

@@ -12,6 +12,8 @@ use crate::json::{self, Fate, Object};
 struct Tally {
     passed: usize,
     denials: Vec<String>,
+    /// The `extra_content` of a first call that is denied. Gemini wants its signature back on the first that is left.
+    signature: Option<String>,
 }
 
 impl Tally {
@@ -25,12 +27,19 @@ impl Tally {
             _ => ("function", "{}"),
         };
         match self.function(&id, inner, key == "custom", turn).await {
-            Fate::Becomes(inner) => {
-                call.set(key, inner);
-                call.changed().into()
+            Fate::Goes => {
+                self.signature = self.signature.take().or(call.get("extra_content").map(Into::into));
+                return Fate::Goes;
             }
-            fate => fate,
+            Fate::Becomes(inner) => call.set(key, inner),
+            Fate::Stays => {}
         }
+        if let Some(signature) =
+            self.signature.take().filter(|_| self.passed == 1 && call.get("extra_content").is_none())
+        {
+            call.set("extra_content", signature);
+        }
+        call.changed().into()
     }
 
     /// Judges a name with its arguments, or with the free text of a custom tool.
@@ -115,7 +124,9 @@ async fn judge(message: &mut Object<'_>, tally: &mut Tally, turn: &mut Turn) {
             Fate::Becomes(function) => message.set("function_call", function),
         }
     }
-    if !tally.denials.is_empty() {
+    if !tally.denials.is_empty() && turn.wants_json {
+        message.set("refusal", json::quote(&tally.explanation(false)));
+    } else if !tally.denials.is_empty() {
         let said = message.text("content").unwrap_or_default();
         let text = json::quote(&[&*said, &tally.explanation(!said.is_empty())].concat());
         let part = format!(r#"{{"type":"text","text":{text}}}"#);

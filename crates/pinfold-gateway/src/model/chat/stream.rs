@@ -72,8 +72,10 @@ impl Choice {
         for text in listed.unwrap_or_default() {
             let outline = Object::parse(text).unwrap_or_default();
             let (index, id) = (outline.number("index"), outline.text("id").unwrap_or_default());
-            let is_other = |call: &Map<String, Value>| {
-                !id.is_empty() && call.get("id").is_some_and(|known| *known != *id && *known != "")
+            let is_named = outline.object("function").is_some_and(|it| it.get("name").is_some_and(says_something));
+            let is_other = |call: &Map<String, Value>| match id.is_empty() {
+                true => index.is_none() && is_named,
+                false => call.get("id").is_some_and(|known| *known != *id && *known != ""),
             };
             let at = self.calls.iter().rposition(|(its, _)| *its == index);
             let at =
@@ -112,9 +114,10 @@ impl Choice {
             deltas.extend(call.map(|call| format!(r#""function_call":{call}"#)));
         }
         if let Some(new @ [_, ..]) = self.tally.denials.get(denials..) {
-            let text =
-                Tally { denials: new.to_vec(), passed: 0 }.explanation(std::mem::replace(&mut self.has_spoken, true));
-            deltas.insert(0, format!(r#""content":{}"#, json::quote(&text)));
+            let has_spoken = std::mem::replace(&mut self.has_spoken, true) && !turn.wants_json;
+            let text = Tally { denials: new.to_vec(), ..Tally::default() }.explanation(has_spoken);
+            let key = if turn.wants_json { "refusal" } else { "content" };
+            deltas.insert(0, format!(r#""{key}":{}"#, json::quote(&text)));
         }
         (!is_same).then_some(deltas)
     }
@@ -130,6 +133,12 @@ fn text_of(call: Map<String, Value>) -> String {
     if call.contains_key("\0") { "{}".to_owned() } else { Value::Object(call).to_string() }
 }
 
+/// Most chunks needn't be parsed: a call, a usage and an end each need a word that these don't have, in any spelling.
+fn is_mere_text(chunk: &str) -> bool {
+    let has_a_word = ["_call", "_tokens", "\\u00", "\"role\""].iter().any(|word| chunk.contains(word));
+    !has_a_word && chunk.contains(r#""choices":[{"#) && chunk.contains(r#""finish_reason":null}]"#)
+}
+
 fn says_something(json: &str) -> bool {
     !matches!(json, "null" | "\"\"" | "[]" | "{}")
 }
@@ -139,11 +148,14 @@ impl Stream {
         if event.data().starts_with("[DONE]") {
             self.finish(turn, out).await;
             turn.charge(false);
-            return send(out, event).await;
+            return send(out, event);
         }
-        let Some(mut chunk) = Object::parse(event.data()) else { return send_if_harmless(out, event).await };
+        if self.choices.len() == 1 && self.choices.values().all(|it| it.has_spoken) && is_mere_text(event.data()) {
+            return send(out, event);
+        }
+        let Some(mut chunk) = Object::parse(event.data()) else { return send_if_harmless(out, event) };
         turn.count(&chunk);
-        let Some(texts) = chunk.get("choices").and_then(json::items) else { return send_if_harmless(out, event).await };
+        let Some(texts) = chunk.get("choices").and_then(json::items) else { return send_if_harmless(out, event) };
         if texts.is_empty() && turn.hides_usage && chunk.get("usage").is_some() {
             return;
         }
@@ -177,7 +189,7 @@ impl Stream {
                 // Its text goes before the calls, and its end after them.
                 if has_more {
                     let delta = choice.get("delta").unwrap_or("{}");
-                    send(out, self.own_chunk(&event, index, delta)).await;
+                    send(out, self.own_chunk(&event, index, delta));
                     choice.set("delta", "{}");
                 }
                 self.release(index, &event, turn, out).await;
@@ -186,7 +198,7 @@ impl Stream {
             fates.push(choice.changed().into());
         }
         json::revise(&texts, fates).into_iter().for_each(|choices| chunk.set("choices", choices));
-        send(out, event.revised(&chunk).unwrap_or(event)).await;
+        send(out, event.revised(&chunk).unwrap_or(event));
     }
 
     fn own_chunk(&self, like: &Event, index: u64, delta: &str) -> Event {
@@ -205,7 +217,7 @@ impl Stream {
             events = deltas.iter().map(delta).map(|delta| self.own_chunk(like, index, &delta)).collect();
         }
         for event in events {
-            send(out, event).await;
+            send(out, event);
         }
     }
 

@@ -88,20 +88,28 @@ fn identity(item: &Object<'_>) -> String {
     item.get("call_id").or(item.get("id")).map_or_else(|| item.json(), str::to_owned)
 }
 
-fn denial(identity: &str, text: &str) -> Value {
-    let part = json!({ "type": "output_text", "text": text, "annotations": [], "logprobs": [] });
+fn part(text: &str, is_refusal: bool) -> Value {
+    match is_refusal {
+        true => json!({ "type": "refusal", "refusal": text }),
+        false => json!({ "type": "output_text", "text": text, "annotations": [], "logprobs": [] }),
+    }
+}
+
+fn denial(identity: &str, part: Value) -> Value {
     let id = [OWN_ID, &digest([identity])].concat();
     json!({ "id": id, "type": "message", "role": "assistant", "status": "completed", "content": [part] })
+}
+
+/// The `output` of a `shell_call` that has only this to say.
+pub(super) fn shell_output(text: &str, code: u8) -> Value {
+    json!([{ "stdout": "", "stderr": text, "outcome": { "type": "exit", "exit_code": code } }])
 }
 
 /// What the provider is told of a call that it has on record.
 fn output(item: &Object<'_>, text: &str) -> String {
     let (kind, id) = (format!("{}_output", item.kind()), item.text("call_id"));
     match kind.as_str() {
-        "shell_call_output" => {
-            let result = json!({ "stdout": "", "stderr": text, "outcome": { "type": "exit", "exit_code": 126 } });
-            json!({ "type": kind, "call_id": id, "output": [result] })
-        }
+        "shell_call_output" => json!({ "type": kind, "call_id": id, "output": shell_output(text, 126) }),
         "apply_patch_call_output" => json!({ "type": kind, "call_id": id, "status": "failed", "output": text }),
         "local_shell_call_output" => json!({ "type": kind, "id": id, "output": text }),
         _ => json!({ "type": kind, "call_id": id, "output": text }),
@@ -138,7 +146,7 @@ impl Calls {
         match ruling {
             Ruling::Passes => {}
             Ruling::Rewritten(arguments) => shape.put(&mut item, &arguments),
-            Ruling::Denied(text) => return Some(denial(&identity, &text).to_string()),
+            Ruling::Denied(text) => return Some(denial(&identity, part(&text, turn.wants_json)).to_string()),
         }
         item.changed()
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{CUT, Calls, OWN_ID, Shape, identity};
+use super::{CUT, Calls, OWN_ID, Shape, identity, part};
 use crate::json::{self, Object};
 use crate::model::sse::Event;
 use crate::model::stream::{Lane, Lanes, could_hold_a_call, send, send_if_harmless};
@@ -29,7 +29,7 @@ pub(in crate::model) struct Stream {
 }
 
 impl Stream {
-    async fn send(&mut self, event: Event, out: &Outlet) {
+    fn send(&mut self, event: Event, out: &Outlet) {
         let mut data = Object::parse(event.data()).unwrap_or_default();
         if let Some(number) = data.number("sequence_number") {
             self.renumbers |= self.last.is_some_and(|last| number <= last);
@@ -39,11 +39,11 @@ impl Stream {
                 data.set("sequence_number", own.to_string());
             }
         }
-        send(out, event.revised(&data).unwrap_or(event)).await;
+        send(out, event.revised(&data).unwrap_or(event));
     }
 
     pub(in crate::model) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
-        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event).await };
+        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event) };
         let (kind, index) = (event.kind(&data), data.number("output_index"));
         let is_part = kind.split('.').nth(1).is_some_and(|name| PARTS.iter().any(|part| name.starts_with(part)));
         if let Some(text) = data.get("response").filter(|_| data.get("item").is_none()).map(str::to_owned) {
@@ -56,7 +56,7 @@ impl Stream {
             if is_final {
                 turn.charge(false);
             }
-            return self.send(event.revised(&data).unwrap_or(event), out).await;
+            return self.send(event.revised(&data).unwrap_or(event), out);
         }
         let passed = match data.object("item").filter(|_| data.get("response").is_none()) {
             Some(item) if kind == ADDED || kind == DONE => {
@@ -100,7 +100,7 @@ impl Stream {
             }
         };
         if let Some(event) = passed {
-            self.send(event, out).await;
+            self.send(event, out);
         }
         self.release(None, turn, out).await;
     }
@@ -111,7 +111,7 @@ impl Stream {
             let events = if lane.is_call { self.judge(&lane, output.unwrap_or_default(), turn).await } else { None };
             self.renumbers |= events.is_some();
             for event in events.unwrap_or(lane.events) {
-                self.send(event, out).await;
+                self.send(event, out);
             }
         }
     }
@@ -177,19 +177,18 @@ fn spell_out(item: &Value) -> Vec<(&'static str, Value)> {
     let middle = match text("/type") {
         "message" if text("/id").starts_with(OWN_ID) => {
             blank("content", json!([]));
-            let (part, text) = (item.pointer("/content/0"), text("/content/0/text"));
-            let empty = json!({ "type": "output_text", "text": "", "annotations": [], "logprobs": [] });
+            let is_refusal = text("/content/0/type") == "refusal";
+            let (key, [delta, done]) = match is_refusal {
+                true => ("refusal", ["response.refusal.delta", "response.refusal.done"]),
+                false => ("text", ["response.output_text.delta", "response.output_text.done"]),
+            };
+            let text = text(if is_refusal { "/content/0/refusal" } else { "/content/0/text" });
+            let of_part = |key: &str, value| json!({ "item_id": id, "content_index": 0, "logprobs": [], key: value });
             vec![
-                ("response.content_part.added", json!({ "item_id": id, "content_index": 0, "part": empty })),
-                (
-                    "response.output_text.delta",
-                    json!({ "item_id": id, "content_index": 0, "delta": text, "logprobs": [] }),
-                ),
-                (
-                    "response.output_text.done",
-                    json!({ "item_id": id, "content_index": 0, "text": text, "logprobs": [] }),
-                ),
-                ("response.content_part.done", json!({ "item_id": id, "content_index": 0, "part": part })),
+                ("response.content_part.added", of_part("part", part("", is_refusal))),
+                (delta, of_part("delta", text.into())),
+                (done, of_part(key, text.into())),
+                ("response.content_part.done", of_part("part", part(text, is_refusal))),
             ]
         }
         "function_call" => {

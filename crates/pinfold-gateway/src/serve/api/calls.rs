@@ -71,7 +71,7 @@ pub(super) async fn authorize(gateway: &Gateway, identity: &Identity, asked: Ask
     let guard = identity.about(asked.agent.as_deref(), &gateway.loaded().judging)?;
     let mut waits = asked.wait.unwrap_or_else(|| blocking(|| Entry(&guard).is_attended()));
     let (offer, call) = blocking(|| asked.call(gateway, &guard, true))?;
-    let authorization = gateway.admit(&offer, &call, false, &mut waits).await.authorization;
+    let authorization = gateway.admit(&offer, &call, None, &mut waits).await.authorization;
     let id = blocking(|| Entry(&guard).await_outcome(&authorization, None))?;
     gateway.metrics.decided("api", authorization.decision.verdict);
     let mut said = json!(authorization.decision);

@@ -45,6 +45,11 @@ pub(super) async fn run(gateway: &Gateway, identity: &Identity, asked: Asked) ->
     identity.agent()?;
     let guard = identity.about(asked.agent.as_deref(), &gateway.loaded().guard)?;
     let (entry, tool) = (Entry(&guard), asked.tool.unwrap_or_else(|| "run".to_owned()));
+    if !entry.runs_commands(&tool) {
+        let why =
+            "`tool` must be one that the policy lets run commands, with `capabilities = [\"exec\"]` under [tools]";
+        return Err(Failure::new(StatusCode::FORBIDDEN, why));
+    }
     let run = match (asked.command, asked.code, asked.language) {
         (Some(Command::Line(line)), None, None) => entry.shell(&line, None)?,
         (Some(Command::Words(words)), None, None) => Run::new(words),
@@ -59,7 +64,9 @@ pub(super) async fn run(gateway: &Gateway, identity: &Identity, asked: Asked) ->
     let deadline = Instant::now() + entry.patience();
     loop {
         let busy = |_| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "too many runs are under way; try again");
-        let (place, guard, run) = (gateway.runs.clone().try_acquire_owned().map_err(busy)?, guard.clone(), run.clone());
+        let (place, run) = (gateway.runs.clone().try_acquire_owned().map_err(busy)?, run.clone());
+        // The policy may have changed while it waited.
+        let guard = Entry(&gateway.loaded().guard).for_agent(entry.agent());
         let ran = tokio::task::spawn_blocking(move || (guard.run(run), place).0);
         let mut outcome: Outcome = ran.await.map_err(|it| failed(&it))??;
         if let Some(asked) = outcome.decision.take_if(|it| it.verdict == Verdict::Ask && waits) {
