@@ -77,12 +77,12 @@ export const toolName = ({ server, name }) => (server ? `${server}/${name}` : na
 
 export function tool(seen) {
   const { mildest, strictest, rule } = seen.policy;
-  const outlook = mildest === "deny" ? badge("deny", "withheld") : badge(mildest, mildest === strictest ? mildest : "by its arguments");
+  const outlook = mildest === "deny" ? badge("deny", "withheld") : badge(mildest, mildest === strictest ? mildest : "by arguments");
   outlook.classList.add("last");
   if (rule) outlook.title = `${rule.text} (${rule.file}:${rule.line})`;
   const about = `${seen.agent} · ${seen.source}${seen.confidence < 1 ? ` · ${Math.round(seen.confidence * 100)}% sure` : ""}`;
   const capabilities = [...seen.capabilities, ...seen.doubts.map((doubt) => `${doubt}?`)];
-  return make("li", make("div.row", make("h3", toolName(seen)), make("span.quiet", about), outlook), chips(capabilities));
+  return make("li", make("div.row", make("h3", toolName(seen)), outlook), make("div.row", chips(capabilities), make("span.quiet.last", about)));
 }
 
 export const verdictOn = ({ verdict, reason, effects }) => [badge(verdict), make("p", reason), chips(effects)];

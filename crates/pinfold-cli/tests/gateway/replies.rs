@@ -300,3 +300,16 @@ fn what_a_reply_has_cost_is_charged_though_its_usage_does_not_say_it_all() {
     drop(gone);
     eventually("it is charged and logged", || used() == 1201 && gateway.journal().contains(r#""status":499"#));
 }
+
+#[test]
+fn a_call_is_found_however_its_keys_are_spelled() {
+    let gateway = Gateway::start(SCHEMA);
+    for (api, streams) in ways() {
+        let plain = api.reply(streams, &[read("db/schema/x")]);
+        let spelled = plain.replace("_call", r"\u005fcall").replace("tool_use", r"t\u006fol_use");
+        let decoy = plain.replace(r#""model""#, r#""tool_calls":null,"model""#).replace(r#""finish_reason":null"#, "");
+        for reply in [spelled, decoy.replace(",,", ",")] {
+            assert_has!(gateway.relay(api, Reply::new(reply)).is(200).text(), "is denied by");
+        }
+    }
+}

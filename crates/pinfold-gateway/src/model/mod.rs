@@ -92,7 +92,12 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
 
 impl Exchange {
     /// `path` is what follows the provider's name. The request has no token of pinfold's in it any more.
-    pub(crate) async fn serve(self, path: &str, request: Request<hyper::body::Incoming>) -> Result<Response, Failure> {
+    pub(crate) async fn serve(
+        self,
+        shard: usize,
+        path: &str,
+        request: Request<hyper::body::Incoming>,
+    ) -> Result<Response, Failure> {
         let (head, body) = request.into_parts();
         let route = route::find(&head.method, path).ok_or_else(|| {
             let why = "could carry a tool call that pinfold can't judge, so it is refused";
@@ -113,7 +118,7 @@ impl Exchange {
             turn = Some(started);
         }
         headers.extend(self.provider.headers.iter().map(|(name, value)| (Some(name.clone()), value.clone())));
-        let sent = self.provider.upstream.send((head.method, path, head.uri.query()), headers, body).await;
+        let sent = self.provider.upstream.send(shard, (head.method, path, head.uri.query()), headers, body).await;
         let is_at_work = sent.as_ref().is_ok_and(|sent| sent.as_ref().is_none_or(|it| it.status().is_success()));
         turn.iter_mut().for_each(|turn| turn.is_billed &= is_at_work);
         let silent = || Failure::new(StatusCode::GATEWAY_TIMEOUT, "the provider hasn't answered within its `timeout`");

@@ -17,17 +17,18 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::time::timeout;
 
-use crate::serve::Failure;
+use crate::serve::{Failure, shards};
 use crate::{MAX_MESSAGE, client};
 
 pub(super) struct Upstream {
     base: Uri,
-    route: Route,
+    /// One for each of the gateway's runtimes.
+    pools: Vec<Pool>,
     /// How long it may be silent.
     patience: Duration,
 }
 
-enum Route {
+enum Pool {
     Direct(Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
     /// Through the proxy that the environment names.
     Tunnelled(Client<HttpsConnector<Tunnel<HttpConnector>>, Full<Bytes>>),
@@ -39,8 +40,9 @@ pub(super) struct Incoming {
     patience: Duration,
 }
 
-fn pool<C: Connect + Clone>(connector: C) -> Client<C, Full<Bytes>> {
-    Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector)
+fn pools<C: Connect + Clone>(connector: C) -> impl Iterator<Item = Client<C, Full<Bytes>>> {
+    (0..shards())
+        .map(move |_| Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector.clone()))
 }
 
 pub(super) fn unreachable(why: &str) -> Failure {
@@ -67,19 +69,19 @@ impl Upstream {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(30)));
         tcp.set_connect_timeout(Some(client::CONNECT_TIME));
-        let route = match Matcher::from_env().intercept(&base).filter(|_| written.is_far) {
-            None => Route::Direct(pool(tls.wrap_connector(tcp))),
+        let pools = match Matcher::from_env().intercept(&base).filter(|_| written.is_far) {
+            None => pools(tls.wrap_connector(tcp)).map(Pool::Direct).collect(),
             Some(proxy) if proxy.uri().scheme_str() == Some("http") => {
                 let tunnel = proxy
                     .basic_auth()
                     .cloned()
                     .into_iter()
                     .fold(Tunnel::new(proxy.uri().clone(), tcp), Tunnel::with_auth);
-                Route::Tunnelled(pool(tls.wrap_connector(tunnel)))
+                pools(tls.wrap_connector(tunnel)).map(Pool::Tunnelled).collect()
             }
             Some(_) => return Err("the proxy that the environment names for it must start with http://".to_owned()),
         };
-        Ok(Self { base, route, patience: written.timeout })
+        Ok(Self { base, pools, patience: written.timeout })
     }
 
     /// A version that both the base URL and `path` have is said once.
@@ -96,6 +98,7 @@ impl Upstream {
     /// `Ok(None)` if it has been silent for too long.
     pub(super) async fn send(
         &self,
+        shard: usize,
         (method, path, query): (Method, &str, Option<&str>),
         headers: HeaderMap,
         body: Bytes,
@@ -103,9 +106,9 @@ impl Upstream {
         let (mut request, uri) = (Request::new(Full::new(body)), self.uri(path, query));
         (*request.method_mut(), *request.headers_mut()) = (method, headers);
         *request.uri_mut() = uri.ok_or_else(|| unreachable("its URL is invalid"))?;
-        let response = match &self.route {
-            Route::Direct(client) => client.request(request),
-            Route::Tunnelled(client) => client.request(request),
+        let response = match self.pools.get(shard).ok_or_else(|| unreachable("there is no way to it"))? {
+            Pool::Direct(client) => client.request(request),
+            Pool::Tunnelled(client) => client.request(request),
         };
         let Ok(response) = timeout(self.patience, response).await else { return Ok(None) };
         let response = response.map_err(|error| unreachable(&client::root_cause(&error)))?;

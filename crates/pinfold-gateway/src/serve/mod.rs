@@ -12,7 +12,7 @@ mod routes;
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -23,6 +23,7 @@ use pinfold::entry::Entry;
 use pinfold::{Builder, Error};
 use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use self::access::Access;
@@ -54,6 +55,14 @@ pub struct Options {
     pub hosts: Vec<String>,
 }
 
+/// How many runtimes serve connections. Each has one thread, and its own connections to the providers, since a request
+/// that stays on one core costs a quarter less.
+pub(crate) fn shards() -> usize {
+    static COUNT: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(16));
+    *COUNT
+}
+
 /// Serves until a signal comes. `announce` is told the address once connections are taken there.
 pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAddr)) -> Result<(), Error> {
     let metrics = Metrics::new();
@@ -64,8 +73,10 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         Access { is_loopback: options.listen.ip().is_loopback(), hosts: options.hosts, known: Default::default() };
     let gateway = Arc::new(Gateway::new(loaded, access, metrics));
     let failed = |error| Error::Input(format!("can't listen on {}: {error}", options.listen));
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(failed)?;
-    let served = runtime.block_on(async {
+    let runtime = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(failed);
+    let (first, others) = (runtime()?, (1..shards()).map(|_| runtime()).collect::<Result<Vec<_>, _>>()?);
+    let runtimes: Vec<Handle> = [&first].into_iter().chain(&others).map(|it| it.handle().clone()).collect();
+    let served = first.block_on(async {
         let (mut signals, listener) = (Signals::new()?, TcpListener::bind(options.listen).await?);
         journal::make_structured();
         journal::write("info", "listening", json!({ "address": listener.local_addr()? }));
@@ -80,7 +91,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         announce(listener.local_addr()?);
         let connections = GracefulShutdown::new();
         tokio::select! {
-            () = accept(listener, &gateway, &connections) => {}
+            () = accept(listener, &gateway, &runtimes, &connections) => {}
             () = signals.next() => {}
         }
         journal::write("info", "draining", json!({ "connections": connections.count() }));
@@ -95,7 +106,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         Ok(())
     });
     // What is still running is told to end as its request is dropped.
-    runtime.shutdown_timeout(Duration::from_secs(3));
+    others.into_iter().chain([first]).for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(3)));
     journal::flush();
     served.map_err(failed)
 }
@@ -115,33 +126,36 @@ fn warn(gateway: &Gateway) {
     }
 }
 
-async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, connections: &GracefulShutdown) {
+async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, runtimes: &[Handle], connections: &GracefulShutdown) {
     let (places, mut http) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), http1::Builder::new());
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(MAX_HEAD);
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
+    for (shard, runtime) in runtimes.iter().enumerate().cycle() {
+        let Ok(place) = Arc::clone(&places).acquire_owned().await else { return };
+        let stream = match listener.accept().await.and_then(|(stream, _)| hand_over(stream, runtime)) {
+            Ok(stream) => stream,
             Err(error) => {
                 remark(&format!("a connection couldn't be accepted: {error}"));
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 continue;
             }
         };
-        tune(&stream).ok();
         let (counted, gateway) = (Counted::new(&gateway.metrics.connections), Arc::clone(gateway));
         let service = service_fn(move |request| {
-            let response = routes::serve(Arc::clone(&gateway), request);
+            let response = routes::serve(Arc::clone(&gateway), shard, request);
             async { Ok::<_, Infallible>(response.await) }
         });
         let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
-        tokio::spawn(async move { (connection.await, place, counted).0 });
+        runtime.spawn(async move { (connection.await, place, counted).0 });
     }
 }
 
-fn tune(stream: &TcpStream) -> io::Result<()> {
+fn hand_over(stream: TcpStream, runtime: &Handle) -> io::Result<TcpStream> {
+    // Not every kernel has it.
     #[cfg(target_os = "linux")]
-    rustix::net::sockopt::set_tcp_user_timeout(stream, READ_TIME.as_millis().try_into().unwrap_or(u32::MAX))?;
-    stream.set_nodelay(true)
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, READ_TIME.as_millis().try_into().unwrap_or(u32::MAX)).ok();
+    stream.set_nodelay(true)?;
+    let (stream, _inside) = (stream.into_std()?, runtime.enter());
+    TcpStream::from_std(stream)
 }
 
 /// The requests to shut down.

@@ -62,7 +62,7 @@ fn without_token(path: &str) -> (Cow<'_, str>, Option<String>) {
     (token.map_or(path.into(), without), token.map(Into::into))
 }
 
-pub(super) async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> Response {
+pub(super) async fn serve(gateway: Arc<Gateway>, shard: usize, request: Request<Incoming>) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let (path, token) = without_token(uri.path());
     let mut served = Served {
@@ -76,7 +76,7 @@ pub(super) async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> 
         started: Instant::now(),
         gateway: &gateway,
     };
-    let response = route(&gateway, &path, token, request, &mut served).await.unwrap_or_else(|failure| {
+    let response = route(&gateway, shard, &path, token, request, &mut served).await.unwrap_or_else(|failure| {
         served.error = Some(pinfold::printable(failure.message()).into_owned());
         failure.response()
     });
@@ -86,6 +86,7 @@ pub(super) async fn serve(gateway: Arc<Gateway>, request: Request<Incoming>) -> 
 
 async fn route(
     gateway: &Arc<Gateway>,
+    shard: usize,
     path: &str,
     token: Option<String>,
     mut request: Request<Incoming>,
@@ -125,7 +126,9 @@ async fn route(
             let own = || Ok(Identity::Agent(Entry(&loaded.guard).agent().into()));
             let identity = if token.is_none() && is_local { own() } else { identify() }?;
             let agent = Arc::clone(served.agent.insert(Arc::clone(identity.agent()?)));
-            Exchange { gateway: Arc::clone(gateway), provider: Arc::clone(provider), agent }.serve(rest, request).await
+            Exchange { gateway: Arc::clone(gateway), provider: Arc::clone(provider), agent }
+                .serve(shard, rest, request)
+                .await
         }
         _ => Err(unknown(gateway, path)),
     }

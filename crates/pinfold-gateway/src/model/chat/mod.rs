@@ -2,6 +2,10 @@
 
 mod stream;
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
+
 pub(super) use self::stream::Stream;
 use super::tools::full_name;
 use super::turn::{Ruling, Turn};
@@ -82,9 +86,22 @@ impl Tally {
     }
 }
 
+/// Most replies needn't be parsed: a call needs one of two keys, as they are or with an escape in them.
+fn may_have_a_call(json: &str) -> bool {
+    static ENDING: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("_call"));
+    let is_null = |at| {
+        json.get(at..)
+            .is_some_and(|rest: &str| rest.starts_with(r#"_calls":null"#) || rest.starts_with(r#"_call":null"#))
+    };
+    json.contains("\\u00") || !ENDING.find_iter(json.as_bytes()).all(is_null)
+}
+
 /// Judges a whole completion.
 pub(super) async fn completion(completion: &mut Object<'_>, turn: &mut Turn) {
     turn.count(completion);
+    if !completion.get("choices").is_some_and(may_have_a_call) {
+        return;
+    }
     let (choices, mut fates) =
         (json::items(completion.get("choices").unwrap_or_default()).unwrap_or_default(), Vec::new());
     for text in &choices {

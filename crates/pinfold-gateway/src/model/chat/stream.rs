@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::Tally;
+use super::{Tally, may_have_a_call};
 use crate::json::{self, Fate, Object};
 use crate::model::sse::Event;
 use crate::model::stream::{send, send_if_harmless};
@@ -133,10 +133,11 @@ fn text_of(call: Map<String, Value>) -> String {
     if call.contains_key("\0") { "{}".to_owned() } else { Value::Object(call).to_string() }
 }
 
-/// Most chunks needn't be parsed: a call, a usage and an end each need a word that these don't have, in any spelling.
+/// Whether a chunk has no call, no usage and no role, and its choice goes on. Another choice's end that is missed here
+/// only holds that one's calls until the stream's.
 fn is_mere_text(chunk: &str) -> bool {
-    let has_a_word = ["_call", "_tokens", "\\u00", "\"role\""].iter().any(|word| chunk.contains(word));
-    !has_a_word && chunk.contains(r#""choices":[{"#) && chunk.contains(r#""finish_reason":null}]"#)
+    let has_a_word = may_have_a_call(chunk) || ["_tokens", "\"role\""].iter().any(|word| chunk.contains(word));
+    !has_a_word && chunk.contains(r#""choices":[{"#) && chunk.contains(r#""finish_reason":null"#)
 }
 
 fn says_something(json: &str) -> bool {
