@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod buffer;
 mod client;
 pub mod hook;
 mod journal;

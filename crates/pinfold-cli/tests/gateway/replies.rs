@@ -78,7 +78,7 @@ fn compression_passes_through_and_hides_nothing() {
     }
     let bomb = zstd::encode_all(&vec![b' '; 65 << 20][..], 0).unwrap();
     assert_has!(
-        request(gateway.port, &Api::Chat.route(), &["content-encoding: zstd"], bomb).is(400).text(),
+        request(gateway.port, &Api::Chat.route(), &["content-encoding: zstd"], bomb).is(413).text(),
         "64 MiB at most"
     );
 }

@@ -1,5 +1,6 @@
 //! The gateway as a service: reloading, limits, what it tells of itself, and shutting down.
 
+use std::io::Write;
 use std::sync::mpsc::channel;
 
 use pinfold_testkit::user::{Background, User};
@@ -8,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
-use crate::http::{Reply, request};
+use crate::http::{Reply, request, send};
 use crate::script::{Api, read};
 
 #[test]
@@ -69,6 +70,30 @@ fn what_is_too_large_silent_or_gone_gets_an_answer_that_says_so() {
     gateway.request(&Api::Chat.route(), "", deep).is(200);
     let many = format!("{{\"tools\": [{}0]}}", "0,".repeat(10_000));
     assert_has!(gateway.request(&Api::Chat.route(), "", many).is(400).text(), "10000 tools at most");
+}
+
+#[test]
+fn large_bodies_share_a_limit_that_keeps_out_no_small_one() {
+    let gateway = Gateway::start(OPEN);
+    let (route, spaces) = (Api::Chat.route(), vec![b' '; 63 << 20]);
+    let large = zstd::encode_all(&[&spaces[..10 << 20], b"{}"].concat()[..], 0).unwrap();
+    let ask = || request(gateway.port, &route, &["content-encoding: zstd"], &large).whole();
+    let mut unfinished = Vec::new();
+    let refusal = loop {
+        let answer = ask();
+        if answer.status() != 200 || unfinished.len() == 20 {
+            break answer;
+        }
+        let mut upload = send(gateway.port, &route, &["content-length: 67000000"], "");
+        // It is the upload that is refused, if its end is read while the other request has the room.
+        upload.write_all(&spaces).ok();
+        unfinished.push(upload);
+    };
+    assert!(unfinished.len() >= 8, "{}", unfinished.len());
+    assert_has!(refusal.is(503).text(), "512 MiB of bodies at most");
+    gateway.request(&route, "", "{}").is(200);
+    drop(unfinished);
+    eventually("there is room again", || ask().status() == 200);
 }
 
 #[test]

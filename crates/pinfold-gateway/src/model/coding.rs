@@ -6,32 +6,16 @@ use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::header::{CONTENT_ENCODING, HeaderValue};
 
-use crate::MAX_MESSAGE;
+use crate::buffer::Buffer;
 
 const KNOWN: [&str; 5] = ["identity", "gzip", "deflate", "br", "zstd"];
 
-#[derive(Default)]
-pub(super) struct Bounded(Vec<u8>);
-
 pub(super) enum Decoder {
     Identity,
-    Gzip(flate2::write::MultiGzDecoder<Bounded>),
-    Deflate(flate2::write::ZlibDecoder<Bounded>),
-    Brotli(Box<brotli_decompressor::DecompressorWriter<Bounded>>),
-    Zstd(zstd::stream::write::Decoder<'static, Bounded>),
-}
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.0.len() + bytes.len() > MAX_MESSAGE {
-            true => Err(io::Error::other(format!("it may come to {} MiB at most", MAX_MESSAGE >> 20))),
-            false => self.0.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+    Gzip(flate2::write::MultiGzDecoder<Buffer>),
+    Deflate(flate2::write::ZlibDecoder<Buffer>),
+    Brotli(Box<brotli_decompressor::DecompressorWriter<Buffer>>),
+    Zstd(zstd::stream::write::Decoder<'static, Buffer>),
 }
 
 /// The client's `Accept-Encoding`, without what couldn't be read here.
@@ -46,10 +30,10 @@ impl Decoder {
         let named: Vec<_> = headers.get_all(CONTENT_ENCODING).iter().map(HeaderValue::as_bytes).collect();
         Ok(match named.join(&b',').to_ascii_lowercase().as_slice() {
             b"" | b"identity" => Self::Identity,
-            b"gzip" | b"x-gzip" => Self::Gzip(flate2::write::MultiGzDecoder::new(Bounded::default())),
-            b"deflate" => Self::Deflate(flate2::write::ZlibDecoder::new(Bounded::default())),
-            b"br" => Self::Brotli(brotli_decompressor::DecompressorWriter::new(Bounded::default(), 4096).into()),
-            b"zstd" => Self::Zstd(zstd::stream::write::Decoder::new(Bounded::default())?),
+            b"gzip" | b"x-gzip" => Self::Gzip(flate2::write::MultiGzDecoder::new(Buffer::default())),
+            b"deflate" => Self::Deflate(flate2::write::ZlibDecoder::new(Buffer::default())),
+            b"br" => Self::Brotli(brotli_decompressor::DecompressorWriter::new(Buffer::default(), 4096).into()),
+            b"zstd" => Self::Zstd(zstd::stream::write::Decoder::new(Buffer::default())?),
             _ => return Err(io::Error::other(format!("its encoding isn't one of {}", KNOWN.join(", ")))),
         })
     }
@@ -64,6 +48,6 @@ impl Decoder {
             Self::Brotli(decoder) => feed(decoder).map(|()| decoder.get_mut()),
             Self::Zstd(decoder) => feed(decoder).map(|()| decoder.get_mut()),
         };
-        Ok(std::mem::take(&mut decoded?.0).into())
+        Ok(std::mem::take(decoded?).into())
     }
 }

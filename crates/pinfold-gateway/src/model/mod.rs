@@ -16,6 +16,7 @@ mod turn;
 mod upstream;
 mod wrap;
 
+use std::io;
 use std::sync::Arc;
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -28,6 +29,7 @@ use self::coding::Decoder;
 use self::route::Route;
 use self::tools::Toolsets;
 use self::upstream::{Upstream, unreachable};
+use crate::buffer::Buffer;
 use crate::serve::{self, Failure, Gateway, Metrics, Response};
 use crate::{blocking, client};
 
@@ -109,7 +111,7 @@ impl Exchange {
         if let Route::Turn(api) | Route::Prompt(api) = route {
             let (mut started, changed) = self.prepare(api, &headers, &body)?;
             if let Some(changed) = changed {
-                body = changed.into();
+                body = Buffer::hold(changed.into_bytes()).map_err(Failure::unread)?;
                 headers.remove(header::CONTENT_ENCODING);
             }
             let accepted = headers.remove(header::ACCEPT_ENCODING).and_then(|asked| coding::acceptable(&asked));
@@ -150,13 +152,11 @@ impl Exchange {
         headers: &HeaderMap,
         body: &bytes::Bytes,
     ) -> Result<(turn::Turn, Option<String>), Failure> {
-        let bad = |why: &dyn std::fmt::Display| {
-            Failure::new(StatusCode::BAD_REQUEST, format!("the request can't be read: {why}"))
-        };
         let prepare = || {
             let plain =
-                Decoder::of(headers).and_then(|mut decoder| decoder.push(body.clone())).map_err(|it| bad(&it))?;
-            request::prepare(self, api, str::from_utf8(&plain).map_err(|it| bad(&it))?.trim_start_matches('\u{feff}'))
+                Decoder::of(headers).and_then(|mut decoder| decoder.push(body.clone())).map_err(Failure::unread)?;
+            let text = str::from_utf8(&plain).map_err(|error| Failure::unread(io::Error::other(error)))?;
+            request::prepare(self, api, text.trim_start_matches('\u{feff}'))
         };
         if body.len() > MAX_INLINE || headers.contains_key(header::CONTENT_ENCODING) {
             blocking(prepare)

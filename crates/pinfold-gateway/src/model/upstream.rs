@@ -1,5 +1,6 @@
 //! The connections to one provider. It adds no header of its own, follows no redirect, and repeats no request.
 
+use std::io::Write;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,8 +18,9 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::time::timeout;
 
+use crate::buffer::Buffer;
+use crate::client;
 use crate::serve::{Failure, shards};
-use crate::{MAX_MESSAGE, client};
 
 pub(super) struct Upstream {
     base: Uri,
@@ -124,14 +126,10 @@ impl Incoming {
     }
 
     pub(super) async fn whole(&mut self) -> Result<Bytes, String> {
-        let (mut chunks, mut size) = (Vec::new(), 0);
+        let mut all = Buffer::default();
         while let Some(chunk) = self.chunk().await? {
-            size += chunk.len();
-            chunks.push(chunk);
-            if size > MAX_MESSAGE {
-                return Err(format!("it may be {} MiB at most", MAX_MESSAGE >> 20));
-            }
+            all.write_all(&chunk).map_err(|error| error.to_string())?;
         }
-        Ok(chunks.pop_if(|only| only.len() == size).unwrap_or_else(|| chunks.concat().into()))
+        Ok(all.into())
     }
 }

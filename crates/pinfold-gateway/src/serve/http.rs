@@ -1,7 +1,7 @@
 //! Bodies, and the answer to a request that fails.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::StatusCode;
 use hyper::body::{Body as _, Frame, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
@@ -18,6 +18,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use crate::buffer::{self, Buffer};
 use crate::{MAX_MESSAGE, lock};
 
 /// How much is gathered for one write to a client, in bytes.
@@ -72,21 +73,20 @@ pub(crate) fn answer(value: &impl Serialize) -> Response {
 }
 
 /// A request's whole body.
-pub(crate) async fn read(body: Incoming) -> Result<Bytes, Failure> {
-    let too_large =
-        || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {} MiB at most", MAX_MESSAGE >> 20));
-    if body.size_hint().lower() > MAX_MESSAGE as u64 {
-        return Err(too_large());
-    }
-    match timeout(BODY_TIME, Limited::new(body, MAX_MESSAGE).collect()).await {
-        Ok(Ok(all)) => Ok(all.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Failure::new(StatusCode::BAD_REQUEST, format!("the body can't be read: {error}"))),
-        Err(_) => Err(Failure::new(
-            StatusCode::REQUEST_TIMEOUT,
-            format!("a body has {} seconds to come", BODY_TIME.as_secs()),
-        )),
-    }
+pub(crate) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
+    let whole = async {
+        if body.size_hint().lower() > MAX_MESSAGE as u64 {
+            return Err(buffer::too_large());
+        }
+        let mut all = Buffer::default();
+        while let Some(frame) = body.frame().await {
+            all.write_all(&frame.map_err(io::Error::other)?.into_data().unwrap_or_default())?;
+        }
+        Ok(all.into())
+    };
+    let late =
+        |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format!("a body has {} seconds to come", BODY_TIME.as_secs()));
+    timeout(BODY_TIME, whole).await.map_err(late)?.map_err(Failure::unread)
 }
 
 impl Outlet {
@@ -128,6 +128,16 @@ impl Outlet {
 impl Failure {
     pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), wait: None }
+    }
+
+    /// For a request whose body can't be taken.
+    pub(crate) fn unread(error: io::Error) -> Self {
+        let status = match error.kind() {
+            io::ErrorKind::FileTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            io::ErrorKind::OutOfMemory => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::BAD_REQUEST,
+        };
+        Self::new(status, format!("the request can't be read: {error}"))
     }
 
     /// The refusal of a request by a budget.
