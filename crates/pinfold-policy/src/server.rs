@@ -85,8 +85,7 @@ impl Policy {
         self.layers.iter().rev().find_map(|layer| layer.servers.get(name)?.0.as_ref())
     }
 
-    /// The servers that have a `command` or a `url`.
-    pub fn servers(&self) -> impl Iterator<Item = Server> {
+    fn servers(&self) -> impl Iterator<Item = Server> {
         let names = self.layers.iter().flat_map(|layer| layer.servers.keys());
         names.filter_map(|name| Some(Server { name: name.clone(), location: self.location(name)?.clone() }))
     }

@@ -9,7 +9,7 @@ use super::hosted;
 use super::sse::Event;
 use super::stream::{Lane, Lanes, send, send_if_harmless};
 use super::tools::full_name;
-use super::turn::{Ruling, Turn};
+use super::turn::{CUT, Ruling, Turn};
 use crate::json::{self, Fate, Object};
 use crate::serve::Outlet;
 
@@ -149,7 +149,7 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
     let is_left_out = all.last().is_some_and(|stop| stop.get("incomplete") == Some("true"));
     let streamed: Option<String> = parts.collect();
     let input = match (streamed.as_deref(), given) {
-        _ if !lane.is_whole || is_left_out => Err("the reply ended before the call did"),
+        _ if !lane.is_whole || is_left_out => Err(CUT),
         (Some(""), Some(given)) => Ok(given),
         (Some(streamed), None) => Ok(streamed),
         _ => Err("its input can be read in two ways"),

@@ -24,7 +24,7 @@ fn refuse(why: impl Into<String>) -> Failure {
 pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn, Option<String>), Failure> {
     let Exchange { gateway, provider, agent } = exchange;
     let known = Object::read_knowing(body, |key, text| (key == "tools").then(|| provider.toolsets.known_list(text))?);
-    let request = known
+    let mut request = known
         .map_or_else(|| Object::read(body), Ok)
         .map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
     let brought = history::definitions(request.get(history::key(api, &request)).unwrap_or_default());
@@ -38,7 +38,6 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
         })?,
     };
     let (entry, closed) = (tools.entry(), tools.closed());
-    let mut request = request;
     let mut turn = Turn::new(exchange, &tools, body.len());
     if turn.tools.counts_tokens
         && let Some(refusal) = blocking(|| entry.lacks_tokens())?

@@ -12,6 +12,8 @@ use super::{Exchange, wrap};
 use crate::json::{self, Object};
 use crate::{blocking, remark};
 
+/// Why a call that isn't whole has no arguments.
+pub(super) const CUT: &str = "the reply ended before the call did";
 /// How long a provider keeps a response.
 const STORED_TIME: Duration = Duration::from_hours(24 * 30);
 /// For a reply that is cut off before its usage.

@@ -62,11 +62,6 @@ impl<'a> Entry<'a> {
         self.0.policy.providers()
     }
 
-    /// The names of the policy's servers.
-    pub fn servers(self) -> BTreeSet<String> {
-        self.0.policy.servers().map(|server| server.name).collect()
-    }
-
     /// Whether a caller may run a command as this tool, and so with its grants and its variables.
     pub fn runs_commands(self, tool: &str) -> bool {
         let mut declared =

@@ -93,8 +93,13 @@ impl Sessions {
         Ok(session)
     }
 
+    /// A copy, so that the table isn't locked while a session is.
+    fn snapshot(&self) -> Vec<Arc<Session>> {
+        lock(&self.all).values().cloned().collect()
+    }
+
     fn make_room(&self, agent: &str) -> Result<(), Failure> {
-        let all: Vec<_> = lock(&self.all).values().cloned().collect();
+        let all = self.snapshot();
         let own = all.iter().filter(|session| *session.agent == *agent);
         if own.clone().count() < MAX_SESSIONS.0 && all.len() < MAX_SESSIONS.1 {
             return Ok(());
@@ -113,8 +118,7 @@ impl Sessions {
     /// Puts every session under a new policy. One whose server is gone from it, or denied by it, ends.
     pub(crate) fn reload(&self, guard: &Guard) {
         let _alone = lock(&self.starting);
-        let all: Vec<_> = lock(&self.all).values().cloned().collect();
-        for session in all {
+        for session in self.snapshot() {
             match served(guard, &session.agent, &session.server) {
                 Ok(served) => proxy::lock(&session.proxy).reload(served),
                 Err(_) => self.end(&session),
@@ -124,8 +128,7 @@ impl Sessions {
 
     /// Refuses the calls that wait for approval.
     pub(crate) fn give_up(&self) {
-        let all: Vec<_> = lock(&self.all).values().cloned().collect();
-        all.iter().for_each(|session| proxy::lock(&session.proxy).look_for_answers(None));
+        self.snapshot().iter().for_each(|session| proxy::lock(&session.proxy).look_for_answers(None));
     }
 
     pub(crate) async fn end_all(&self) {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub(super) use self::stream::Stream;
 use super::hosted;
 use super::tools::full_name;
-use super::turn::{Ruling, Turn};
+use super::turn::{CUT, Ruling, Turn};
 use crate::json::{self, Fate, Object};
 
 /// How the id of a message of pinfold's own starts.
@@ -172,5 +172,3 @@ impl Calls {
         }
     }
 }
-
-const CUT: &str = "the reply ended before the call did";

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{CUT, Calls, OWN_ID, Shape, identity, part};
+use super::{Calls, OWN_ID, Shape, identity, part};
 use crate::json::{self, Object};
 use crate::model::sse::Event;
 use crate::model::stream::{Lane, Lanes, could_hold_a_call, send, send_if_harmless};
-use crate::model::turn::Turn;
+use crate::model::turn::{CUT, Turn};
 use crate::serve::Outlet;
 
 const ADDED: &str = "response.output_item.added";
