@@ -313,3 +313,14 @@ fn a_call_is_found_however_its_keys_are_spelled() {
         }
     }
 }
+
+#[test]
+fn embeddings_are_charged_and_stop_with_the_budget() {
+    let gateway = Gateway::start(&format!("{OPEN}limits.max_tokens = 10"));
+    let vectors = json!({ "data": [{ "embedding": [0.5] }], "usage": { "prompt_tokens": 10, "total_tokens": 10 } });
+    gateway.provider.will(Reply::new(vectors.to_string()));
+    assert_eq!(gateway.request("POST /model/v1/embeddings", "", "{}").is(200).json(), vectors);
+    assert_eq!(gateway.api("GET /v1/status", gateway.operator(), Value::Null)["budgets"][0]["used"], 10);
+    gateway.request("POST /model/v1/embeddings", "", "{}").is(429);
+    gateway.request("GET /model/v1/models", "", "").is(200);
+}

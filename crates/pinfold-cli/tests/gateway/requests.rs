@@ -186,6 +186,13 @@ fn results_are_redacted_and_cut_and_the_same_prefix_always_comes_out_the_same() 
     let asked = json!({ "input": [{ "type": "function_call", "call_id": "c", "name": "read_file" }, { "type": "function_call_output", "call_id": "c", "output": picture }] });
     assert_eq!(gateway.forwarded(Api::Responses, &asked).json(), asked);
 
+    let hosted =
+        json!({ "input": [{ "type": "mcp_call", "output": KEY }, { "type": "program_output", "result": KEY }] });
+    assert_eq!(gateway.forwarded(Api::Responses, hosted).text().matches("ghp_[REDACTED]").count(), 2);
+    let hosted =
+        json!({ "messages": [{ "role": "assistant", "content": [{ "type": "mcp_tool_result", "content": KEY }] }] });
+    assert_has!(gateway.forwarded(Api::Anthropic, hosted).text(), "ghp_[REDACTED]");
+
     let mut asked = Api::Anthropic.request(false);
     asked["tools"][2]["cache_control"] = json!({ "type": "ephemeral" });
     assert_eq!(gateway.forwarded(Api::Anthropic, &asked).json()["tools"][1]["cache_control"]["type"], "ephemeral");

@@ -128,6 +128,10 @@ impl<'a> History<'a> {
                 let has_failed = block.get("is_error") == Some("true");
                 self.screen(&mut block, "tool_use_id", "content", has_failed);
             }
+            "mcp_tool_result" => {
+                self.screen(&mut block, "tool_use_id", "content", false);
+                self.outcomes.pop();
+            }
             "tool_addition" | "tool_removal" => {
                 let tool = block.object("tool").unwrap_or_default();
                 if tool.get("definition").or(block.get("tool")).is_some_and(|tool| self.closed.has(tool)) {
@@ -204,6 +208,12 @@ impl<'a> History<'a> {
             let id = if item.get("call_id").is_some() { "call_id" } else { "id" };
             let has_failed = item.text("status").as_deref() == Some("failed");
             self.screen(&mut item, id, "output", has_failed);
+        } else if kind == "mcp_call" || kind == "program_output" {
+            // The provider has run these, so they are nobody's outcome here.
+            for key in ["output", "error", "result"] {
+                self.screen(&mut item, "id", key, false);
+                self.outcomes.pop();
+            }
         } else if let Some(shape) = Shape::of(&item) {
             self.note_call(item.text("call_id"), shape.tool(&item));
             item.update(shape.key, |arguments| wrap::unwrap(arguments).or_else(|| unwrap_text(arguments)));

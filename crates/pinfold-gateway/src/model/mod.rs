@@ -114,10 +114,14 @@ impl Exchange {
                 body = Buffer::hold(changed.into_bytes()).map_err(Failure::unread)?;
                 headers.remove(header::CONTENT_ENCODING);
             }
-            let accepted = headers.remove(header::ACCEPT_ENCODING).and_then(|asked| coding::acceptable(&asked));
-            headers.extend(accepted.map(|accepted| (header::ACCEPT_ENCODING, accepted)));
             started.is_billed = route == Route::Turn(api);
             turn = Some(started);
+        } else if route == Route::Metered {
+            turn = Some(request::start(&self, &[], body.len())?);
+        }
+        if turn.is_some() {
+            let accepted = headers.remove(header::ACCEPT_ENCODING).and_then(|asked| coding::acceptable(&asked));
+            headers.extend(accepted.map(|accepted| (header::ACCEPT_ENCODING, accepted)));
         }
         headers.extend(self.provider.headers.iter().map(|(name, value)| (Some(name.clone()), value.clone())));
         let sent = self.provider.upstream.send(shard, (head.method, path, head.uri.query()), headers, body).await;
@@ -126,7 +130,9 @@ impl Exchange {
         let silent = || Failure::new(StatusCode::GATEWAY_TIMEOUT, "the provider hasn't answered within its `timeout`");
         let (head, incoming) = sent?.ok_or_else(silent)?.into_parts();
         let (status, mut headers) = (head.status, end_to_end(head.headers));
-        match (turn, route) {
+        let is_json =
+            headers.get(header::CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"application/json"));
+        match (turn.filter(|_| route != Route::Metered || is_json), route) {
             // The client would follow it past the gateway.
             (Some(_), _) if status.is_redirection() => {
                 Err(unreachable(&format!("it answers {status}; correct its `url`")))

@@ -1,5 +1,7 @@
 //! A request on its way to the provider. Its bytes stay as they are unless something in it must change.
 
+use std::sync::Arc;
+
 use hyper::StatusCode;
 use pinfold::entry::Entry;
 use pinfold::{Report, Verdict};
@@ -20,9 +22,25 @@ fn refuse(why: impl Into<String>) -> Failure {
     Failure::new(StatusCode::BAD_REQUEST, why)
 }
 
+/// The turn of a request of `size` bytes with these lists of tools, unless the agent has no tokens left.
+pub(super) fn start(exchange: &Exchange, lists: &[&str], size: usize) -> Result<Turn, Failure> {
+    let Exchange { gateway, provider, agent } = exchange;
+    let tools = match provider.toolsets.get(agent, lists) {
+        Some(known) => known,
+        None => blocking(|| {
+            let guard = Entry(&provider.guard).for_agent(agent);
+            provider.toolsets.add(&guard, lists, |tools| gateway.note_tools(&guard, &provider.name, tools))
+        })?,
+    };
+    match tools.counts_tokens.then(|| tools.entry().lacks_tokens()).transpose()?.flatten() {
+        Some(refusal) => Err(Failure::spent(&refusal)),
+        None => Ok(Turn::new(exchange, &tools, size)),
+    }
+}
+
 /// The turn that `body` starts, and what is sent in its place if that is something else.
 pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn, Option<String>), Failure> {
-    let Exchange { gateway, provider, agent } = exchange;
+    let provider = &exchange.provider;
     let known = Object::read_knowing(body, |key, text| (key == "tools").then(|| provider.toolsets.known_list(text))?);
     let mut request = known
         .map_or_else(|| Object::read(body), Ok)
@@ -30,20 +48,9 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     let brought = history::definitions(request.get(history::key(api, &request)).unwrap_or_default());
     let lists: Vec<&str> =
         LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it)).collect();
-    let tools = match provider.toolsets.get(agent, &lists) {
-        Some(known) => known,
-        None => blocking(|| {
-            let guard = Entry(&provider.guard).for_agent(agent);
-            provider.toolsets.add(&guard, &lists, |tools| gateway.note_tools(&guard, &provider.name, tools))
-        })?,
-    };
+    let mut turn = start(exchange, &lists, body.len())?;
+    let tools = Arc::clone(&turn.tools);
     let (entry, closed) = (tools.entry(), tools.closed());
-    let mut turn = Turn::new(exchange, &tools, body.len());
-    if turn.tools.counts_tokens
-        && let Some(refusal) = blocking(|| entry.lacks_tokens())?
-    {
-        return Err(Failure::spent(&refusal));
-    }
     if !closed.is_empty() {
         closed.apply(&mut request);
     }
@@ -51,7 +58,7 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     request.update(history::key(api, &request), |conversation| history.revise(api, conversation));
     if !history.outcomes.is_empty() && tools.needs_outcomes {
         let report = |has_failed: bool| if has_failed { Report::error("") } else { Report::success("") };
-        blocking(|| history.outcomes.iter().try_for_each(|(id, it)| entry.record_outcome(id, &report(*it)).map(drop)))?;
+        history.outcomes.iter().try_for_each(|(id, it)| entry.record_outcome(id, &report(*it)).map(drop))?;
     }
     turn.asks_for_a_stream = request.get("stream") == Some("true");
     let format = request.object("text").and_then(|text| Some(text.object("format")?.kind().into_owned()));

@@ -15,18 +15,21 @@ pub(super) enum Route {
     Turn(Api),
     /// It takes a turn's request, and its reply has no new call.
     Prompt(Api),
-    /// It has no tools.
+    /// It has no tools, and its reply may have a usage.
+    Metered,
+    /// It has neither.
     Plain,
 }
 
 /// `*` is any one name.
-const ROUTES: [(&str, &str, Route); 9] = [
+const ROUTES: [(&str, &str, Route); 10] = [
     ("POST", "messages", Route::Turn(Api::Anthropic)),
     ("POST", "chat/completions completions", Route::Turn(Api::Chat)),
     ("POST", "responses", Route::Turn(Api::Responses)),
     ("POST", "messages/count_tokens", Route::Prompt(Api::Anthropic)),
     ("POST", "responses/input_tokens responses/compact conversations", Route::Prompt(Api::Responses)),
-    ("POST", "embeddings moderations audio/* images/* files uploads uploads/*/*", Route::Plain),
+    ("POST", "embeddings audio/* images/*", Route::Metered),
+    ("POST", "moderations files uploads uploads/*/*", Route::Plain),
     ("GET", "models models/* models/*/* files files/* conversations/*", Route::Plain),
     ("DELETE", "files/* responses/* conversations/*", Route::Plain),
     ("HEAD", "", Route::Plain),
