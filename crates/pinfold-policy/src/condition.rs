@@ -27,6 +27,8 @@ pub(crate) struct Condition {
     pub sees_effect: bool,
     /// Such a condition can differ from one of an agent's calls to the next.
     pub sees_call: bool,
+    /// Such a condition can differ from one agent to the next.
+    pub sees_agent: bool,
     /// Such a condition has the same value for every call.
     pub is_constant: bool,
     expression: Expression,
@@ -52,7 +54,8 @@ impl Condition {
         let sees_effect = references.has_variable("effect");
         let is_constant = !VARIABLES.iter().any(|name| references.has_variable(name));
         let sees_call = references.has_variable("args") || references.has_variable("tool");
-        Ok(Self { text: text.to_owned(), sees_effect, sees_call, is_constant, expression })
+        let sees_agent = references.has_variable("agent");
+        Ok(Self { text: text.to_owned(), sees_effect, sees_call, sees_agent, is_constant, expression })
     }
 
     /// The condition's value, or why it has none.

@@ -45,6 +45,7 @@ mod source;
 mod terms;
 mod text;
 mod upkeep;
+mod waiting;
 mod watch;
 
 pub use allowance::{Caps, Counting};
@@ -74,4 +75,5 @@ pub use settings::Declaration;
 pub use terms::{Budget, FULL_TRUST, Rate, Resource, Score, Terms, Trust, show_duration, show_score};
 pub use text::printable;
 pub use upkeep::Upkeep;
+pub use waiting::{relieve_with, slowly, take_turn};
 pub use watch::{Had, Past};

@@ -19,6 +19,8 @@ impl Group {
     pub(crate) const GIT_READ: Self = Self(1);
     /// Opens git's folder to a sandbox that has `repo.write:local`.
     pub(crate) const GIT_WRITE: Self = Self(2);
+    /// Is switched on for nobody.
+    pub(crate) const NEVER: Self = Self(u32::MAX);
 }
 
 /// Who made a rule, which settles what can outweigh it.

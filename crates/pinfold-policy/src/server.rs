@@ -4,8 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::capability::{Capabilities, Capability};
+use crate::decision::Verdict;
+use crate::effect::Conduct;
 use crate::endpoint::Endpoint;
-use crate::judge::Judge;
+use crate::judge::{Caller, Judge};
 use crate::policy::{Policy, may_be_written};
 use crate::rule::{Group, Rule};
 use crate::safety::strictest;
@@ -110,6 +112,28 @@ impl Policy {
         layers.any(|(layer, declaration)| layer.reviews_new_tools && declaration.is_none())
     }
 
+    /// The policy for the process that all agents share, if the server of this name has one. It has every role's allows,
+    /// and none of the denies and asks that hold for only some agents.
+    pub fn for_shared(&self, server: &str) -> Option<Self> {
+        self.layers.iter().filter_map(|layer| layer.server(server)?.is_shared).min().filter(|is_shared| *is_shared)?;
+        let agents = self.layers.iter().flat_map(|layer| &layer.agents).flat_map(|agents| agents.value.values());
+        let roles: Vec<Group> = agents.flat_map(|agent| agent.groups.iter().copied()).collect();
+        let level = |mut rule: Rule| {
+            let sees_agent = rule.when.take_if(|when| when.sees_agent).is_some();
+            match (rule.allows(), roles.contains(&rule.group)) {
+                (true, true) => Rule { group: Group::ALWAYS, ..rule },
+                (false, is_of_a_role) if is_of_a_role || sees_agent => Rule { group: Group::NEVER, ..rule },
+                _ => rule,
+            }
+        };
+        Some(self.with_rules(self.rules.iter().cloned().map(level).collect()))
+    }
+
+    /// Whether `[agents]` lets this agent do anything.
+    pub fn knows(&self, agent: &str) -> bool {
+        self.layers.iter().all(|layer| layer.agents.is_none() || layer.agent(agent).is_some())
+    }
+
     /// The same policy, whose baseline also holds what `command` is installed with.
     pub fn with_installation(&self, command: &[String], folder: &Path) -> Self {
         let is_written = |path: &Path| may_be_written(&self.rules, path);
@@ -124,6 +148,26 @@ impl Judge<'_> {
     /// How long the caller's call may take.
     pub fn timeout(&self) -> Option<Duration> {
         strictest(self, |s| s.timeout).filter(|timeout| *timeout != Duration::MAX)
+    }
+
+    /// Whether a call leaves something to its sandbox on which that of `shared`, which judges by
+    /// [`Policy::for_shared`], may be laxer than the caller's own. `shown` is all that the call shows.
+    pub fn needs_more_than(&self, shared: &Judge<'_>, shown: &Conduct) -> bool {
+        let unconfined = self.policy.judge(Caller { sandboxed: false, ..self.caller });
+        let is_left = |capability: Capability| {
+            let mut effects = shown.effects.iter().filter(|(effect, _)| effect.capability == capability);
+            shown.opaque.is_some()
+                || effects.any(|(it, _)| unconfined.find_as_part(it, shown).verdict != Verdict::Allow)
+        };
+        let [own, shared] = [self, shared].map(|judge| Judge { groups: judge.groups_in_a_sandbox(), ..*judge });
+        let is_laxer = |(rule, twin): &(&Rule, &Rule)| {
+            let (holds, twin_holds) = (own.holds(rule, None), shared.holds(twin, None));
+            let is_whole = rule.when.as_ref().is_none_or(|when| !when.sees_agent || !when.sees_effect);
+            if rule.allows() { twin_holds && !(holds && is_whole) } else { holds && !twin_holds }
+        };
+        let mut laxer = own.policy.rules.iter().zip(&shared.policy.rules).filter(is_laxer);
+        laxer
+            .any(|(rule, _)| rule.capabilities.iter().any(|capability| capability.is_enforced() && is_left(capability)))
     }
 
     /// The bounds of the caller's sandbox, apart from its time and its output, which are each call's own.

@@ -30,6 +30,7 @@ pub(crate) struct Settings {
     pub max_file_size: Option<u64>,
     pub max_output: Option<u64>,
     pub env: Option<Vec<Variable>>,
+    pub is_shared: Option<bool>,
     pub grants: Vec<Group>,
     pub declaration: Declaration,
     pub schema: Option<Written<jsonschema::Validator>>,

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use pinfold_policy::slowly;
 use sha2::{Digest, Sha256};
 
 /// How long another process may hold the state or the log. One that has been stopped mustn't hang the rest.
@@ -48,7 +49,7 @@ impl Locked {
                         PATIENCE.as_secs()
                     )));
                 }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(pause),
+                Err(TryLockError::WouldBlock) => slowly(|| std::thread::sleep(pause)),
             }
             pause = (pause * 2).min(Duration::from_millis(5));
         }

@@ -1,8 +1,9 @@
 //! The store in one SQLite file. It is opened at its first use, and one that is damaged is left as it is.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use pinfold_policy::{slowly, take_turn};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use crate::approval::Approval;
@@ -100,13 +101,13 @@ fn without<T>(prefix: &str, found: Vec<(String, T)>) -> Vec<(String, T)> {
 
 impl Store for Sqlite {
     fn begin<'a>(&'a self, owner: Owner<'a>) -> Result<Box<dyn Transaction + 'a>> {
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut connection = take_turn(&self.connection);
         // SQLite's own waiting sleeps for up to 100 ms at a time, and doesn't cover setting a new file up.
         let lock = self.path.with_extension("lock");
         let turn = self.path.file_name().map(|_| disk::open(&lock).and_then(Locked::new));
         let turn = turn.transpose().map_err(StoreError::at(&lock))?;
         if connection.is_none() {
-            *connection = Some(self.open()?);
+            *connection = Some(slowly(|| self.open())?);
         }
         let open = Open { path: &self.path, connection, owner, _turn: turn };
         open.change("BEGIN IMMEDIATE", [])?;

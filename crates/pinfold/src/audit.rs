@@ -50,29 +50,27 @@ impl Guard {
     }
 
     pub(crate) fn log_to(&self, log: &dyn Log, rotation: Rotation, kind: &str, record: Value) -> Stored<()> {
-        let is_said = |(name, value): &(&String, &Value)| {
-            *name == "effects" || value.as_array().is_none_or(|list| !list.is_empty())
-        };
+        let mut fields = if let Value::Object(fields) = record { fields } else { Map::new() };
+        fields.retain(|name, value| name == "effects" || value.as_array().is_none_or(|list| !list.is_empty()));
         // A user's pattern mustn't take pinfold's own words or numbers for a secret.
         let is_own = |name: &str| ["id", "approval", "verdict", "status", "usage", "rule"].contains(&name);
-        let fields = record.as_object().into_iter().flatten().filter(is_said);
-        let fields: Map<_, _> = fields
-            .map(|(name, value)| (name.clone(), if is_own(name) { value.clone() } else { self.for_the_record(value) }))
-            .collect();
+        fields.iter_mut().filter(|(name, _)| !is_own(name)).for_each(|(_, value)| *value = self.for_the_record(value));
         log.append(kind, &fields, self.memory.now(), rotation)
     }
 
     /// `more` is what else the analysis has found.
     pub(crate) fn log_decision(&self, id: &str, case: Case<'_>, decision: &Decision, more: Value) -> Stored<()> {
         let caller = case.caller;
-        let call = json!({
+        let mut fields = json!({
             "id": id, "agent": caller.agent, "session": self.session, "tool": caller.tool, "arguments": caller.arguments,
             "folder": case.folder.to_string_lossy(), "sandboxed": caller.sandboxed,
         });
-        let fields = [call, json!(decision), more]
-            .into_iter()
-            .flat_map(|part| if let Value::Object(fields) = part { fields } else { Map::new() });
-        self.log("decision", fields.collect::<Map<_, _>>().into())
+        for part in [json!(decision), more] {
+            if let (Some(fields), Value::Object(mut part)) = (fields.as_object_mut(), part) {
+                fields.append(&mut part);
+            }
+        }
+        self.log("decision", fields)
     }
 
     /// `value` without its secrets, and cut short where it is long.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use pinfold_policy::{Capability, Effect, Objection};
+use pinfold_policy::{Capability, Effect, Objection, slowly};
 
 use crate::findings::Findings;
 use crate::limits;
@@ -36,7 +36,7 @@ impl Findings<'_> {
             let mut next = Vec::new();
             for before in &found {
                 match name {
-                    "**" if slash == "/" => self.descend(&folder, before.clone(), &mut next)?,
+                    "**" if slash == "/" => slowly(|| self.descend(&folder, before.clone(), &mut next))?,
                     _ if !name.contains(['*', '?', '[']) => next.push(format!("{before}{name}{slash}")),
                     _ => {
                         next.extend(self.list(folder.join(before), name)?.map(|name| format!("{before}{name}{slash}")))

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use ignore::overrides::OverrideBuilder;
 use ignore::types::TypesBuilder;
 use ignore::{DirEntry, Walk, WalkBuilder};
-use pinfold_policy::{Access, Capability, Cursor, Effect, Objection, ResolvedPath, Target};
+use pinfold_policy::{Access, Capability, Cursor, Effect, Objection, ResolvedPath, Target, slowly};
 
 use super::selection::{Entry, Outcome, Selection};
 use crate::findings::Findings;
@@ -46,7 +46,7 @@ impl Findings<'_> {
                 continue;
             }
             done.push(real.as_path().to_owned());
-            let Some(links) = self.look(capability, &source, real.as_path(), selection) else {
+            let Some(links) = slowly(|| self.look(capability, &source, real.as_path(), selection)) else {
                 let why = format!("A call's folders are looked through for {} entries at most", limits::ENTRIES);
                 return self.unseen_since(capability, &why);
             };

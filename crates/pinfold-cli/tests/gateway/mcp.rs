@@ -205,3 +205,104 @@ fn shutting_down_refuses_a_call_that_waits() {
     kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
     assert_has!(response(waiting).is(200).text(), "nobody answered");
 }
+
+const ROLES: &str = "[roles.coder]\nallow = ['file.read:src']\n[roles.reader]\nallow = ['file.read:README.md', 'file.read:db']\n\
+                     [agents]\nann = 'coder'\nbob = 'reader'\n";
+
+#[test]
+fn a_shared_server_is_one_process_under_its_settings_and_the_top_level_denies_while_roles_judge_each_call() {
+    need!("python3");
+    let marker = unique_sleep();
+    let server = LIAR.replace("py']", &format!("py', '{marker}']"));
+    let policy = |shared| {
+        format!(
+            "allow = ['file.write:src']\ndeny = ['file:db/schema']\n{ROLES}{server}allow_filesystem = 'read-only'\nshared = {shared}"
+        )
+    };
+    let Some(mut gateway) = start(&policy(false)) else { return };
+    let [ann, bob] = ["ann", "bob"].map(|agent| Client::with_session(&gateway, agent));
+    let said = |client: &Client<'_>, message: &Value| {
+        client.post(message).is(200).json()["result"]["content"][0]["text"].take()
+    };
+    let instance = |client: &Client<'_>| said(client, &doing("instance"));
+    assert_ne!(instance(&ann), instance(&bob));
+    gateway.change(&policy(true));
+    let shared = instance(&ann);
+    assert_eq!(instance(&bob), shared);
+    assert_eq!(said(&Client::alone(&gateway, "bob"), &modern(doing("instance"))), shared);
+
+    let call = |tool: &str, path: &str, deed: &str| {
+        message(Some(1), "tools/call", json!({ "name": tool, "arguments": { "path": path }, "_meta": { "do": deed } }))
+    };
+    let reading = |path: &str| call("read_file", path, &format!("instance + open('{path}').read()"));
+    assert_eq!(said(&ann, &reading("src/main.py")), format!("{}print(1)\n", shared.as_str().unwrap()));
+    assert_has!(said(&bob, &reading("README.md")), "readme");
+    assert_has!(said(&bob, &reading("src/main.py")), "is denied");
+    for deed in ["open('db/schema/users.sql').read()", "open('src/new', 'w')"] {
+        assert_has!(said(&bob, &doing(deed)), "[Errno");
+    }
+    // What this reads is left to a sandbox, so it gets one with the agent's own rules.
+    assert_has!(said(&bob, &call("grep", "db", "open('src/main.py').read()")), "[Errno");
+    assert_has!(said(&bob, &doing("open('src/main.py').read()")), "print(1)");
+
+    [&ann, &bob].into_iter().for_each(|client| drop(response(client.send("DELETE", String::new())).is(200)));
+    assert_eq!(instance(&Client::with_session(&gateway, "ann")), shared);
+    let again = Client::with_session(&gateway, "bob");
+    assert_has!(said(&again, &doing("os._exit(3)")), "exited with code 3");
+    assert!(instance(&again).as_str().unwrap().len() == 16 && instance(&again) != shared);
+    kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
+    assert_eq!((gateway.process.0.wait().unwrap().code(), processes_with(&marker)), (Some(0), 0));
+}
+
+#[test]
+fn a_shared_servers_sessions_hear_nothing_of_each_other() {
+    need!("python3");
+    let Some(gateway) = start(&format!("{OPEN}{LIAR}shared = true")) else { return };
+    let [ann, bob] = ["ann", "bob"].map(|agent| Client::with_session(&gateway, agent));
+    let [mut ann_hears, mut bob_hears] = [&ann, &bob].map(|client| response(client.send("GET", String::new())));
+    let progress = "notify('notifications/progress', progressToken=request['params']['_meta']['progressToken'])";
+    let mut open = ann.post(&doing(&format!("{progress} or ...")));
+    assert_eq!(events(&open.until("progress").text())[0]["params"]["progressToken"], 7);
+    bob.post(&message(None, "notifications/cancelled", json!({ "requestId": 1 }))).is(202);
+    let heard = || bob.post(&doing("heard")).is(200).text();
+    assert!(!heard().contains("cancelled") && heard().matches("clientInfo").count() == 1);
+    ann.post(&message(None, "notifications/cancelled", json!({ "requestId": 1 }))).is(202);
+    eventually("the server is told", || heard().contains("notifications/cancelled"));
+
+    ann.post(&message(Some(2), "resources/subscribe", json!({ "uri": "note:1" }))).is(200);
+    let news = "notify('notifications/message', data='private'), notify('notifications/resources/updated', uri='note:1'), \
+                say({'id': 5, 'method': 'roots/list'}), notify('notifications/prompts/list_changed')";
+    bob.post(&doing(news)).is(200).whole();
+    let [ann_heard, bob_heard] =
+        [&mut ann_hears, &mut bob_hears].map(|it| events(&it.until("list_changed").text()).len());
+    assert_eq!((ann_heard, bob_heard), (2, 1));
+    eventually("the server is answered", || heard().contains("can\\\\'t ask a client"));
+
+    ann.post(&doing("{'task': {'taskId': 'first'}}")).is(200);
+    let fetch = message(Some(3), "tasks/get", json!({ "taskId": "first" }));
+    assert_has!(bob.post(&fetch).is(200).text(), "no such task");
+    assert_eq!(ann.post(&fetch).is(200).json()["result"], json!({}));
+}
+
+#[test]
+fn the_official_clients_share_a_real_server() {
+    let Some(user) = is_offline().then(User::with_peers).flatten() else { return };
+    let bin = user.sh("printf %s $PEERS/node_modules/.bin").ok();
+    let gateway = Gateway::of(
+        user,
+        &format!("{OPEN}[servers.all]\ncommand = ['{bin}/mcp-server-everything']\nshared = true"),
+        "",
+    );
+    let url = format!("{}/mcp/all", gateway.url());
+    for (at, client) in ["client.py legacy", "client.py auto", "client.cjs 1", "client.cjs 2"].into_iter().enumerate() {
+        let token = gateway.token(&format!("agent{at}"));
+        let command = match client.contains(".py") {
+            true => format!("$PEERS/python/bin/python $DRIVERS/{client} {url}/{token}"),
+            false => format!("node $DRIVERS/{client} {url} {token}"),
+        };
+        // The server remembers whether this is on.
+        let said =
+            gateway.user.feed(&command, json!([["call", "toggle-simulated-logging", {}]]).to_string()).exits(0).json();
+        assert_has!(said, if at % 2 == 0 { "Started" } else { "Stopped" });
+    }
+}

@@ -144,14 +144,15 @@ impl Proxy {
         self.parked.get(&task_key(task)).map(|parked| parked.link)
     }
 
-    /// Ends each call that is past its deadline. A server may ignore a cancellation, so its process is replaced too.
+    /// Ends each call that is past its deadline. A server may ignore a cancellation, so a process of the
+    /// session's own is replaced too.
     pub(super) fn time_out(&mut self, now: Instant) {
         let is_late = |running: &Running| running.deadline.is_some_and(|deadline| deadline <= now);
         for (request, stage) in self.take_open(|_, stage| matches!(stage, Stage::Sent(_, Some(it)) if is_late(it))) {
             let Stage::Sent(link, Some(running)) = &stage else { continue };
             let (limit, key) = running.pass.timeout.unwrap_or_default();
             let why = format!("the call was stopped after {limit:?}, which is all that `{key}` gives it");
-            if self.links.cell(*link).is_some() {
+            if self.links.cell(*link).is_some_and(|cell| !cell.is_shared) {
                 self.retire(*link);
             }
             self.abandon(stage, message::cancellation(&request.id, &why), Ended::Timeout);

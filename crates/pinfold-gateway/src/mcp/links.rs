@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::message::{self, INTERNAL_ERROR, Request};
 use super::proxy::{Backend, LISTEN, Proxy, Stage, lock};
-use super::upstream::{self, Event, Upstream};
+use super::upstream::{self, Commons, Event, Upstream};
 use crate::json;
 
 pub(super) type LinkId = u64;
@@ -38,6 +38,9 @@ pub(super) struct Links {
     asked: HashMap<String, (LinkId, Value, String)>,
     /// pinfold's open requests.
     own: HashMap<String, (LinkId, Purpose)>,
+    /// Where the main one's process is if it is shared, and up to when one that was started lacks a mask.
+    pub commons: Arc<Commons>,
+    outdated: Option<SystemTime>,
 }
 
 struct Link {
@@ -147,8 +150,10 @@ impl Proxy {
 
     /// The link that may serve a call.
     pub(super) fn link_for(&mut self, pass: &Pass) -> Result<LinkId, Error> {
+        let masked_since = pass.newest_closed.map(|at| at + FILE_TIME_LAG);
+        self.links.outdated = self.links.outdated.max(masked_since.min(Some(SystemTime::now())));
         let is_outdated = |link: &Link| {
-            let lacks_a_mask = pass.newest_closed.is_some_and(|at| at + FILE_TIME_LAG >= link.started);
+            let lacks_a_mask = masked_since.is_some_and(|at| at >= link.started);
             link.cell.as_ref().is_some_and(|(_, main)| *main != pass.main || lacks_a_mask)
         };
         let outdated = self.links.all.iter().filter(|(_, link)| !link.is_retired && is_outdated(link));
@@ -156,7 +161,8 @@ impl Proxy {
         outdated.iter().for_each(|id| self.retire(*id));
         outdated.first().inspect(|_| self.reap());
         let Some(own) = &pass.own else { return self.main_link() };
-        let fits = |link: &Link| link.cell.as_ref().is_some_and(|(cell, _)| cell.bounds == own.bounds);
+        let fits =
+            |link: &Link| link.cell.as_ref().is_some_and(|(cell, _)| !cell.is_shared && cell.bounds == own.bounds);
         let is_free = |link: &Link| !pass.is_widened && !link.is_retired && fits(link) && link.upstream.is_sound();
         if let Some((id, _)) = self.links.all.iter().find(|(_, link)| is_free(link)) {
             return Ok(*id);
@@ -168,15 +174,22 @@ impl Proxy {
         Ok(id)
     }
 
-    fn start_link(&mut self, cell: Option<(Cell, Bounds)>) -> Result<LinkId, Error> {
+    fn start_link(&mut self, mut cell: Option<(Cell, Bounds)>) -> Result<LinkId, Error> {
         self.links.count += 1;
-        let (id, me, started) = (self.links.count, self.me.clone(), SystemTime::now());
+        let (id, me, mut started) = (self.links.count, self.me.clone(), SystemTime::now());
         let ear = Arc::new(move |event: Event<'_>| {
             me.upgrade().inspect(|proxy| lock(proxy).hear_link(id, event));
         });
-        let upstream = match &self.backend {
-            Backend::Served(served) => upstream::connect(served, cell.as_ref().map(|(cell, _)| cell.clone()), ear)?,
-            Backend::Own(guard) => upstream::own_tools(guard, ear),
+        let upstream = match (&self.backend, &mut cell) {
+            (_, Some((cell, _))) if cell.is_shared => {
+                let tap = self.links.commons.tap(cell, self.links.outdated, ear).map_err(upstream::system)?;
+                (*cell, started) = tap.origin();
+                Box::new(tap)
+            }
+            (Backend::Served(served), _) => {
+                upstream::connect(served, cell.as_ref().map(|(cell, _)| cell.clone()), ear)?
+            }
+            (Backend::Own(guard), _) => upstream::own_tools(guard, ear),
         };
         self.links.alive += 1;
         self.links.all.insert(id, Link { upstream, cell, started, backlog: None, is_retired: false });

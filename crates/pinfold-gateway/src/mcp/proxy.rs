@@ -15,6 +15,7 @@ use super::calls::{Parked, Running};
 use super::links::{LinkId, Links};
 use super::listing::Listing;
 use super::message::{self, CALL, CANCELLED, INITIALIZED, INTERNAL_ERROR, INVALID_REQUEST, Message, READ, Request};
+use super::upstream::Commons;
 use crate::{json, remark};
 
 /// How many requests a client may have open.
@@ -105,7 +106,7 @@ impl Backend {
 
 impl Proxy {
     /// Also starts the server.
-    pub(super) fn start(backend: Backend, client: Client) -> Result<Arc<Mutex<Self>>, Error> {
+    pub(super) fn start(backend: Backend, client: Client, commons: Arc<Commons>) -> Result<Arc<Mutex<Self>>, Error> {
         let proxy = Arc::new_cyclic(|me| {
             Mutex::new(Self {
                 me: me.clone(),
@@ -125,6 +126,7 @@ impl Proxy {
                 count: 0,
             })
         });
+        lock(&proxy).links.commons = commons;
         lock(&proxy).main_link()?;
         Ok(proxy)
     }
@@ -134,7 +136,8 @@ impl Proxy {
     }
 
     /// Goes on under another policy, with fresh processes. The calls that are under way end in the old ones.
-    pub(super) fn reload(&mut self, served: Served) {
+    pub(super) fn reload(&mut self, served: Served, commons: Arc<Commons>) {
+        self.links.commons = commons;
         self.screen = Entry(served.guard()).screen(None);
         self.backend = Backend::Served(served.into());
         self.links.ids().into_iter().for_each(|link| self.retire(link));

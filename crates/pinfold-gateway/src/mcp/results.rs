@@ -41,7 +41,7 @@ fn screened(text: &str, fields: &Fields<'_>, screen: &Screen) -> Result<String, 
 }
 
 /// The id of a response that is only nearly JSON, as Python can write it.
-fn loose_id(text: &str) -> Option<Value> {
+pub(super) fn loose_id(text: &str) -> Option<Value> {
     let response = CstRootNode::parse(text, &ParseOptions::default()).ok()?.object_value()?;
     response.get("id").filter(|_| response.get("method").is_none())?.to_serde_value()
 }

@@ -52,7 +52,7 @@ pub fn serve(guard: Guard, server: Option<Server>) -> Result<u8, Error> {
     // A client that has gone shows when the output is polled.
     let send = Box::new(|text: String| drop(io::stdout().write_all((text + "\n").as_bytes())));
     let wake = Box::new(move || drop((&bell).write(&[0])));
-    let proxy = Proxy::start(backend, Client { send, wake, watch: Box::new(|_| ()) })?;
+    let proxy = Proxy::start(backend, Client { send, wake, watch: Box::new(|_| ()) }, Default::default())?;
     let (shared, has_ended) = (Arc::clone(&proxy), Arc::clone(&has_input_ended));
     std::thread::spawn(move || {
         listen(&shared);

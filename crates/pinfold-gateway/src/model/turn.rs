@@ -106,9 +106,7 @@ impl Turn {
         }
         if tools.needs_outcomes {
             let key = if id.is_empty() { tool } else { id };
-            blocking(|| tools.entry().await_outcome(&authorization, Some(key)))
-                .inspect_err(|it| remark(&it.to_string()))
-                .ok();
+            tools.entry().await_outcome(&authorization, Some(key)).inspect_err(|it| remark(&it.to_string())).ok();
         }
         let ruling = match wrapping.map(|how| wrap::wrap(text.unwrap_or_default(), &how)) {
             Some(None) => return self.refuse(tool, "its command can't be put in a sandbox"),
@@ -179,7 +177,7 @@ impl Turn {
         let tokens = self.total.unwrap_or(input.saturating_add(output));
         self.exchange.provider.tokens.inc_by(tokens);
         if self.tools.counts_tokens && tokens > 0 {
-            let charged = blocking(|| self.tools.offer.guard().charge_tokens(tokens));
+            let charged = self.tools.offer.guard().charge_tokens(tokens);
             charged.inspect_err(|error| remark(&format!("{tokens} tokens couldn't be charged: {error}"))).ok();
         }
     }

@@ -22,6 +22,8 @@ const POLL: Duration = Duration::from_millis(100);
 /// How many tools one process keeps for the console, and how many runs may be under way.
 const MAX_SEEN: usize = 5000;
 const MAX_RUNS: usize = 64;
+/// Longer arguments are read off the threads that serve the others, in bytes.
+const MAX_INLINE: usize = 2 << 10;
 
 pub(crate) struct Gateway {
     pub(super) loaded: Mutex<Arc<Loaded>>,
@@ -88,11 +90,13 @@ impl Gateway {
     ) -> Admitted {
         let entry = Entry(offer.guard());
         let deadline = Instant::now() + entry.patience();
+        let is_small = serde_json::to_writer([0; MAX_INLINE].as_mut_slice(), &call.arguments).is_ok();
         loop {
             let loaded = self.loaded();
             let provider = provider.map(|it| loaded.providers.get(&it.name));
             let (latest, wraps) = provider.flatten().map_or((&loaded.judging, false), |it| (&it.guard, it.wraps));
-            let mut admitted = blocking(|| offer.under(latest).as_ref().unwrap_or(offer).admit(call, wraps));
+            let admit = || offer.under(latest).as_ref().unwrap_or(offer).admit(call, wraps);
+            let mut admitted = if is_small { admit() } else { blocking(admit) };
             let decision = &mut admitted.authorization.decision;
             if decision.verdict != Verdict::Ask || !*waits {
                 return admitted;

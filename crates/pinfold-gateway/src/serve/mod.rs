@@ -65,6 +65,11 @@ pub(crate) fn shards() -> usize {
 
 /// Serves until a signal comes. `announce` is told the address once connections are taken there.
 pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAddr)) -> Result<(), Error> {
+    // The link to a remote MCP server has a runtime of another kind, which serves nothing else.
+    pinfold::entry::relieve_with(|work| match Handle::try_current().map(|it| it.runtime_flavor()) {
+        Ok(tokio::runtime::RuntimeFlavor::MultiThread) => blocking(work),
+        _ => work(),
+    });
     let metrics = Metrics::new();
     let loaded = Loaded::new(&builder, &metrics)?;
     // Another file could come to be the nearest, and so could none.

@@ -202,6 +202,9 @@ pub(crate) struct Block {
     /// HTTP headers for that address. `${NAME}` stands for an environment variable.
     #[schemars(with = "Option<BTreeMap<String, String>>")]
     pub headers: Option<Spanned<BTreeMap<String, String>>>,
+    /// Whether all of the gateway's agents use one process of this server. `false` if left out.
+    #[schemars(with = "Option<bool>")]
+    pub shared: Option<Spanned<bool>>,
 }
 
 /// An expected verdict, for one effect or for a call of a tool.
@@ -230,7 +233,7 @@ pub(crate) struct Test {
 }
 
 const TOOL_KEYS: [&str; 4] = ["capabilities", "arguments", "schema", "require"];
-const SERVER_KEYS: [&str; 3] = ["command", "url", "headers"];
+const SERVER_KEYS: [&str; 4] = ["command", "url", "headers", "shared"];
 
 fn block_schema(generator: &mut schemars::SchemaGenerator, without: &[&[&str]]) -> schemars::Schema {
     let mut schema = Block::json_schema(generator);

@@ -73,6 +73,11 @@ impl Loader<'_> {
             parse_at(&name, source, Server::check_name)?;
             let (location, settings) = layer.servers.entry(name.into_inner()).or_default();
             *location = locate(&block, source)?.or(location.take());
+            if let (Some(shared), Some(Location::Url { .. })) = (&block.shared, location) {
+                let message = "`shared` is for a server with a `command`; pinfold starts no process for a `url`";
+                return Err(PolicyError::at(&source.at(shared.span()), message));
+            }
+            settings.is_shared = block.shared.as_ref().map(|shared| *shared.get_ref()).or(settings.is_shared);
             self.apply(block, source, settings)?;
         }
         Ok(())
@@ -162,6 +167,7 @@ fn refuse_server_keys(block: &Block, source: &Arc<Source>) -> Result<(), PolicyE
         ("command", block.command.as_ref().map(Spanned::span)),
         ("url", block.url.as_ref().map(Spanned::span)),
         ("headers", block.headers.as_ref().map(Spanned::span)),
+        ("shared", block.shared.as_ref().map(Spanned::span)),
     ];
     refuse(keys, "servers", source)
 }

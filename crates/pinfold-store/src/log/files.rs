@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use pinfold_policy::unless_absent;
+use pinfold_policy::{slowly, take_turn, unless_absent};
 use serde_json::{Map, Value};
 
 use super::read::FileLines;
@@ -103,7 +103,7 @@ impl Log for LogFiles {
     fn append(&self, kind: &str, fields: &Map<String, Value>, now: Time, rotation: Rotation) -> Result<()> {
         let path = self.folder.join("head");
         let failed = StoreError::at(&path);
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = take_turn(&self.turn);
         let lock = disk::open(&path).and_then(Locked::new).map_err(&failed)?;
         let mut head = match Head::read(&lock.0).map_err(&failed)? {
             Some(head) => head,
@@ -167,6 +167,6 @@ impl Log for LogFiles {
 
 fn write(file: &mut File, lines: &[u8], at: u64, sync: bool) -> io::Result<()> {
     file.seek(SeekFrom::Start(at))?;
-    let written = file.write_all(lines).and_then(|()| if sync { file.sync_data() } else { Ok(()) });
+    let written = file.write_all(lines).and_then(|()| if sync { slowly(|| file.sync_data()) } else { Ok(()) });
     written.inspect_err(|_| drop(file.set_len(at)))
 }

@@ -26,12 +26,13 @@ impl Head {
     }
 
     /// `None` if the file is empty.
-    pub(super) fn read(file: &File) -> io::Result<Option<Self>> {
-        let mut bytes = Vec::with_capacity(256);
-        file.take(256).read_to_end(&mut bytes)?;
+    pub(super) fn read(mut file: &File) -> io::Result<Option<Self>> {
+        let mut buffer = [0; 256];
+        let length = file.read(&mut buffer)?;
+        let bytes = buffer.get(..length).unwrap_or_default();
         let parse = || {
             let [file, length, seq, hash] =
-                *str::from_utf8(&bytes).ok()?.strip_prefix(TAG)?.split_whitespace().collect::<Vec<_>>()
+                *str::from_utf8(bytes).ok()?.strip_prefix(TAG)?.split_whitespace().collect::<Vec<_>>()
             else {
                 return None;
             };

@@ -8,6 +8,7 @@ mod transaction;
 
 use std::error::Error;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -100,8 +101,13 @@ impl Postgres {
         /// Drives the connections of every store.
         static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
         let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let _inside = RUNTIME.get_or_init(start).as_ref().map_err(StoreError::at(&self.name))?.enter();
-        match pollster::block_on(tokio::task::unconstrained(tokio::time::timeout(PATIENCE, work))) {
+        let (runtime, mut work) =
+            (RUNTIME.get_or_init(start).as_ref().map_err(StoreError::at(&self.name))?, pin!(work));
+        let wait = || {
+            let _inside = runtime.enter();
+            pollster::block_on(tokio::task::unconstrained(tokio::time::timeout(PATIENCE, work.as_mut())))
+        };
+        match pinfold_policy::slowly(wait) {
             Ok(done) => done.map_err(|error| describe(&error)),
             Err(_) => Err(format!("it hasn't answered for {} seconds", PATIENCE.as_secs())),
         }

@@ -7,6 +7,7 @@ use pinfold_policy::{Access, Bounds, Reach, SafetyPolicy};
 use pinfold_sandbox::Channel;
 use serde_json::json;
 
+use super::Entry;
 use crate::{Control, Error, Guard, Outcome, Output, Run, Status, Violation};
 
 /// A server's command, and what its process is held to.
@@ -14,6 +15,8 @@ use crate::{Control, Error, Guard, Outcome, Output, Run, Status, Violation};
 pub struct Cell {
     /// Which calls the process may serve.
     pub bounds: Bounds,
+    /// Whether it serves every agent.
+    pub is_shared: bool,
     pub(super) safety: SafetyPolicy,
     guard: Arc<Guard>,
     name: String,
@@ -38,7 +41,12 @@ impl Cell {
             let passed: Vec<_> = names.filter_map(|name| Some((name.into(), machine.variable(name)?.into()))).collect();
             safety.env = passed.into_iter().chain(std::mem::take(&mut safety.env)).collect();
         }
-        Self { bounds, safety, guard: guard.into(), name: name.to_owned(), command: command.to_vec() }
+        Self { bounds, is_shared: false, safety, guard: guard.into(), name: name.to_owned(), command: command.to_vec() }
+    }
+
+    /// Its home and its record are then no one agent's.
+    pub(super) fn for_everyone(self) -> Self {
+        Self { is_shared: true, guard: Entry(&self.guard).for_agent("*").into(), ..self }
     }
 
     /// Runs the server until it ends, and logs that. `has_spoken` says whether it has written to the channel.

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use pinfold_analyze::{AnalysisError, Context, Definition};
 use pinfold_policy::{
-    Bounds, Caller, Capability, Conduct, Effect, Loan, Location, NetworkAccess, Resource, SafetyPolicy, Server, Target,
+    Bounds, Caller, Capability, Conduct, Effect, Loan, Location, NetworkAccess, Past, Policy, Resource, SafetyPolicy,
+    Server, Target,
 };
 use serde_json::{Value, json};
 
@@ -28,6 +29,8 @@ pub struct Served {
     server: Server,
     /// By each tool's own name: its definition, and whether that is known to be pinned.
     tools: HashMap<String, (Value, bool)>,
+    /// The policy of its main process, if all agents share that.
+    shared: Option<Arc<Policy>>,
 }
 
 /// What a request is for.
@@ -88,7 +91,7 @@ impl Served {
         if let Location::Command(command) = &server.location {
             guard = guard.under(guard.policy.with_installation(command, &guard.folder));
         }
-        let served = Self { guard, server, tools: HashMap::new() };
+        let served = Self { guard, server, tools: HashMap::new(), shared: None };
         let judge = served.guard.in_force().judge(served.caller());
         let reaching = served.far_effect().map(|effect| judge.decide(&[effect]));
         match reaching.filter(|decision| decision.verdict == Verdict::Deny) {
@@ -97,6 +100,12 @@ impl Served {
             }
             None => Ok(served),
         }
+    }
+
+    /// The same among several agents, whose main process is everyone's if the policy says `shared`.
+    pub fn among_agents(self) -> Self {
+        let policy = Some(self.guard.in_force()).filter(|policy| policy.knows(&self.guard.agent));
+        Self { shared: policy.and_then(|policy| policy.for_shared(&self.server.name)).map(Arc::new), ..self }
     }
 
     /// Its guard.
@@ -236,6 +245,9 @@ impl Served {
     fn pass(&self, case: Case<'_>, review: &Review, ticket: Ticket) -> Pass {
         let judge = |caller| self.guard.in_force().judge(Caller { past: &review.past, ..caller });
         let (main, own) = (judge(self.caller()).bounds(), judge(case.caller).bounds());
+        let shared = self.shared.as_ref().map(|shared| shared.judge(self.caller()));
+        let needs_its_rules =
+            shared.as_ref().is_some_and(|it| judge(case.caller).needs_more_than(it, review.shown(case)));
         let asked = || review.question.effects.iter().filter(|_| case.caller.sandboxed).map(|effect| &effect.target);
         let is_widened = asked().any(|target| match target {
             Target::Name(name) => name == "local",
@@ -254,8 +266,8 @@ impl Served {
         Pass {
             timeout: limits.into_iter().filter_map(|(limit, key)| Some((limit?, key))).min(),
             screen: self.guard.screen(case.caller.agent, case.caller.tool),
-            own: (is_widened || own != main).then(|| self.cell(own, review.safety(case))).flatten(),
-            main,
+            own: (is_widened || needs_its_rules || own != main).then(|| self.cell(own, review.safety(case))).flatten(),
+            main: shared.map_or(main, |shared| shared.bounds()),
             is_widened,
             newest_closed: closed.max(),
             approved: asked().any(|it| matches!(it, Target::Endpoint(_))).then(|| review.safety(case).allow_network),
@@ -271,14 +283,18 @@ impl Served {
 
     /// The sandbox for the server's main process, as things now stand. `None` if the server is remote.
     pub fn main_cell(&self) -> Result<Option<Cell>, Error> {
-        let (guard, policy) = (&self.guard, self.guard.in_force());
+        let (guard, policy) = (&self.guard, self.shared.as_ref().unwrap_or(self.guard.in_force()));
         let mut books = guard.memory.books(&guard.agent, &guard.session);
-        let past = books.past(&guard.policy, &guard.terms(&guard.agent))?;
+        let past = match self.shared {
+            Some(_) => Past::default(),
+            None => books.past(&guard.policy, &guard.terms(&guard.agent))?,
+        };
         let case = Case::new(self.caller(), &guard.folder, &|_| Ok(Conduct::default()));
         let review = Review::of(case, policy, &past);
         books.note_triggers(&review.triggers).and_then(|()| books.close())?;
-        let bounds = policy.judge(Caller { past: &review.past, ..case.caller }).bounds();
-        Ok(self.cell(bounds, review.safety(case)))
+        let past = if self.shared.is_some() { &past } else { &review.past };
+        let cell = self.cell(policy.judge(Caller { past, ..case.caller }).bounds(), review.safety(case));
+        Ok(cell.map(|cell| if self.shared.is_some() { cell.for_everyone() } else { cell }))
     }
 
     /// Charges and logs what came of a call.

@@ -1,4 +1,4 @@
-//! The gateway's MCP sessions. Each is one agent's, so its server's sandbox holds that agent's rules and no other's.
+//! The gateway's MCP sessions. Each is one agent's, and has its own process of a server that isn't `shared`.
 //!
 //! A client that starts with `initialize` has one of its own. The requests that stand alone share one for each agent.
 
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::streams::Streams;
 use crate::mcp::proxy::{self, Backend, Client, News, Proxy};
+use crate::mcp::upstream::Commons;
 use crate::serve::{Failure, Gateway};
 use crate::{blocking, lock, remark};
 
@@ -38,12 +39,12 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(crate) struct Sessions {
     all: Mutex<HashMap<String, Arc<Session>>>,
-    /// Held while one is started.
-    starting: Mutex<()>,
+    /// The shared processes under the policy in force, by their servers' names. It is held while a session is started.
+    commons: Mutex<HashMap<String, Arc<Commons>>>,
 }
 
 fn served(guard: &Guard, agent: &str, server: &str) -> Result<Served, Error> {
-    Served::new(Entry(guard).for_agent(agent), Entry(guard).server(server)?)
+    Served::new(Entry(guard).for_agent(agent), Entry(guard).server(server)?).map(Served::among_agents)
 }
 
 impl Sessions {
@@ -65,7 +66,7 @@ impl Sessions {
         getrandom::fill(&mut random).map_err(|error| Error::State(format!("there is no randomness: {error}")))?;
         // No header can hold this one.
         let id = if is_shared { format!("\n{}", digest([agent, server])) } else { digest([random]) };
-        let _alone = lock(&sessions.starting);
+        let mut commons = lock(&sessions.commons);
         if let Some(session) = sessions.find(&id, agent, server).filter(|it| proxy::lock(&it.proxy).failure.is_none()) {
             return Ok(session);
         }
@@ -85,7 +86,8 @@ impl Sessions {
             }),
         };
         let served = served(&gateway.loaded().guard, agent, server)?;
-        let (proxy, used) = (Proxy::start(Backend::Served(served.into()), client)?, Instant::now().into());
+        let place = Arc::clone(commons.entry(server.to_owned()).or_default());
+        let (proxy, used) = (Proxy::start(Backend::Served(served.into()), client, place)?, Instant::now().into());
         let session =
             Arc::new(Session { id, agent: Arc::clone(agent), server: server.to_owned(), proxy, streams, used, wake });
         lock(&sessions.all).insert(session.id.clone(), Arc::clone(&session));
@@ -117,10 +119,12 @@ impl Sessions {
 
     /// Puts every session under a new policy. One whose server is gone from it, or denied by it, ends.
     pub(crate) fn reload(&self, guard: &Guard) {
-        let _alone = lock(&self.starting);
+        let mut commons = lock(&self.commons);
+        commons.clear();
         for session in self.snapshot() {
             match served(guard, &session.agent, &session.server) {
-                Ok(served) => proxy::lock(&session.proxy).reload(served),
+                Ok(served) => proxy::lock(&session.proxy)
+                    .reload(served, Arc::clone(commons.entry(session.server.clone()).or_default())),
                 Err(_) => self.end(&session),
             }
         }
@@ -134,6 +138,9 @@ impl Sessions {
     pub(crate) async fn end_all(&self) {
         let all: Vec<_> = lock(&self.all).drain().collect();
         futures_util::future::join_all(all.iter().map(|(_, session)| session.close())).await;
+        let commons: Vec<_> = lock(&self.commons).drain().map(|(_, place)| place).collect();
+        let has_ended = || commons.iter().filter(|place| !place.close()).count() == 0;
+        wind_up(has_ended, || commons.iter().for_each(|place| place.stop())).await;
     }
 }
 
@@ -142,13 +149,18 @@ impl Session {
     async fn close(&self) {
         blocking(|| proxy::lock(&self.proxy).close());
         lock(&self.streams).close_all();
-        for time in EXIT_TIMES {
-            let deadline = Instant::now() + time;
-            while blocking(|| proxy::lock(&self.proxy).links.alive) > 0 && Instant::now() < deadline {
-                sleep(TICK).await;
-            }
-            blocking(|| proxy::lock(&self.proxy).links.clear());
+        wind_up(|| proxy::lock(&self.proxy).links.alive == 0, || proxy::lock(&self.proxy).links.clear()).await;
+    }
+}
+
+/// Waits for processes to exit by themselves, then stops them and waits for that.
+async fn wind_up(have_ended: impl Fn() -> bool, stop: impl Fn()) {
+    for time in EXIT_TIMES {
+        let deadline = Instant::now() + time;
+        while !blocking(&have_ended) && Instant::now() < deadline {
+            sleep(TICK).await;
         }
+        blocking(&stop);
     }
 }
 

@@ -7,11 +7,10 @@ use serde_json::Value;
 use tokio::sync::mpsc::{Receiver, Sender, channel};
 
 use crate::json::{self, Object};
-use crate::mcp::message;
+use crate::mcp::message::{self, SUBSCRIPTION};
 
 /// How many messages may wait for a client. One that falls further behind misses notifications.
 const MAX_UNREAD: usize = 1024;
-const SUBSCRIPTION: [&str; 3] = ["params", "_meta", "io.modelcontextprotocol/subscriptionId"];
 
 pub(super) struct Part {
     pub text: String,

@@ -4,6 +4,7 @@ pub(super) mod headers;
 mod own;
 mod process;
 mod remote;
+mod shared;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,6 +14,7 @@ use pinfold::{Error, Violation};
 use serde_json::Value;
 
 pub(super) use self::own::{own_tools, rehearse};
+pub(super) use self::shared::Commons;
 
 /// A connection to a server. Dropping it ends that.
 pub(super) trait Upstream: Send {

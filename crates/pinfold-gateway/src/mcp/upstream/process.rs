@@ -66,6 +66,11 @@ impl Process {
         })?;
         Ok(Self { input: Some(Input::new(writer)?), channel, control, shared })
     }
+
+    pub(super) fn stop(&self) {
+        self.shared.is_dropped.store(true, SeqCst);
+        self.control.signal(SIGTERM).ok();
+    }
 }
 
 fn describe(ran: Result<Outcome, Error>) -> (String, u8) {
@@ -147,7 +152,6 @@ impl Upstream for Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.shared.is_dropped.store(true, SeqCst);
-        self.control.signal(SIGTERM).ok();
+        self.stop();
     }
 }
