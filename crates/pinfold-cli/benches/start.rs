@@ -1,16 +1,8 @@
 //! How long `pinfold run -- true` takes, beside bubblewrap and a bare spawn. See `docs/performance.md`.
-//!
-//! The contenders take turns, so that whatever else the machine does slows them alike.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-
-use pinfold_testkit::{Site, find};
-
-const WARM_UP: usize = 20;
-const ROUNDS: usize = 500;
+use pinfold_testkit::{Site, find, turns};
 
 const POLICIES: [(&str, &str); 3] = [
     ("one writable folder", "allow = ['exec', 'file.read', 'file:.']"),
@@ -37,30 +29,5 @@ fn main() {
         pinfold.args(["run", "--", "true"]);
         contenders.push((format!("pinfold, {name}"), pinfold));
     }
-
-    let mut times = vec![Vec::new(); contenders.len()];
-    for round in 0..WARM_UP + ROUNDS {
-        // The kernel clears a sandbox away after it has ended, at the cost of whoever is next, so the order varies.
-        // Every stride visits them all, as their number is prime.
-        let stride = 1 + round % (contenders.len() - 1);
-        for at in (0..times.len()).map(|turn| (round + turn * stride) % contenders.len()).collect::<Vec<_>>() {
-            let took = time(&mut contenders[at].1);
-            times[at].extend((round >= WARM_UP).then_some(took));
-        }
-    }
-    times.iter_mut().for_each(|times| times.sort());
-    let percentile = |at: usize, percent: usize| times[at][times[at].len() * percent / 100].as_secs_f64() * 1000.0;
-    println!("| | Median, ms | 90th percentile, ms | × bubblewrap |\n| --- | --- | --- | --- |");
-    for (at, (name, _)) in contenders.iter().enumerate() {
-        let median = percentile(at, 50);
-        println!("| {name} | {median:.2} | {:.2} | {:.2} |", percentile(at, 90), median / percentile(0, 50));
-    }
-}
-
-fn time(command: &mut Command) -> Duration {
-    let start = Instant::now();
-    let status = command.stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap();
-    let took = start.elapsed();
-    assert!(status.success(), "{command:?}");
-    took
+    turns::compare(contenders, 20, 500);
 }

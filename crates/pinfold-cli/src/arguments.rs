@@ -69,6 +69,11 @@ pub(crate) enum Command {
     /// Say what this machine can enforce, and how to get more
     #[command(after_help = "Exits with 0 if a sandbox can run, else 1.")]
     Doctor,
+    /// Build what an executor needs
+    Setup {
+        #[arg(value_enum)]
+        runtime: Runtime,
+    },
     /// Judge one effect
     #[command(after_help = "Exits with 0 for allow, 1 for deny, 3 for ask, 2 for an error.")]
     Can(Can),
@@ -308,6 +313,12 @@ pub(crate) struct Run {
     /// Run a file of python, sh or javascript, which stands in place of the program; - is standard input
     #[arg(long, value_name = "LANGUAGE")]
     pub lang: Option<Language>,
+    /// Keep its changes to files apart, then apply them all if the rules and budgets allow that, or else none
+    #[arg(long)]
+    pub stage: bool,
+    /// Like --stage, but show the changes as a diff and apply none
+    #[arg(long)]
+    pub dry_run: bool,
     /// What the gateway that has rewritten this command says of it
     #[arg(long, hide = true)]
     pub gateway: Option<String>,
@@ -317,4 +328,10 @@ pub(crate) struct Run {
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Runtime {
+    /// CPython for the wasm executor
+    WasmPython,
 }

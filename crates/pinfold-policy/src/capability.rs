@@ -151,6 +151,10 @@ impl Capabilities {
         Self(self.0 | Self::of(capability).0)
     }
 
+    pub(crate) fn without(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
+    }
+
     pub(crate) fn contains(self, capability: Capability) -> bool {
         self.covers(Self::of(capability))
     }

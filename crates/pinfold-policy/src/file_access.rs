@@ -110,10 +110,22 @@ impl FileAccess {
     /// Whether git's folder is open by a `repo` rule where the file rules keep it closed.
     pub fn opens_git_folder(&self) -> bool {
         let Some(repository) = &self.standpoint.policy.repository else { return false };
-        let mut without = self.clone();
-        let kept = self.rules().map(|(rule, in_force)| in_force && rule.standing != Standing::GitFolder);
-        without.in_force = kept.collect();
+        let without = self.without(|rule| rule.standing == Standing::GitFolder);
         without.at(&repository.common).access != self.at(&repository.common).access
+    }
+
+    /// The same rules, for a sandbox that brings its own programs and libraries.
+    pub fn without_the_baseline(&self) -> Self {
+        self.without(|rule| rule.standing == Standing::Baseline)
+    }
+
+    /// The rules for a file that the run has made itself. A preset guards the user's secrets, and that is none.
+    pub fn without_presets_denies(&self) -> Self {
+        self.without(|rule| rule.standing == Standing::Preset && !rule.allows())
+    }
+
+    fn without(&self, is_left_out: impl Fn(&Rule) -> bool) -> Self {
+        Self { in_force: self.rules().map(|(rule, in_force)| in_force && !is_left_out(rule)).collect(), ..self.clone() }
     }
 
     /// Whether one of the user's own rules forbids writing under a name that doesn't exist yet.
@@ -130,14 +142,16 @@ impl FileAccess {
         })
     }
 
+    /// A rule that can't be settled for a path, and why.
+    pub fn unsettled(&self) -> Option<(RuleRef, &'static str)> {
+        let why = "its `when` looks at `effect`, which isn't known before a file is opened; use a glob or `except`";
+        let is_open = |rule: &Rule| rule.when.as_ref().is_some_and(|when| when.sees_effect);
+        self.rules().find(|(rule, in_force)| *in_force && is_open(rule)).and_then(|(rule, _)| Some((rule.cite()?, why)))
+    }
+
     /// A rule that can't be laid down before the run, and why.
     pub fn inexpressible(&self) -> Option<(RuleRef, &'static str)> {
-        self.rules().filter(|(_, in_force)| *in_force).find_map(|(rule, _)| {
-            if rule.when.as_ref().is_some_and(|when| when.sees_effect) {
-                let why =
-                    "its `when` looks at `effect`, which isn't known before a file is opened; use a glob or `except`";
-                return Some((rule.cite()?, why));
-            }
+        let by_glob = self.rules().filter(|(_, in_force)| *in_force).find_map(|(rule, _)| {
             let opening = if rule.allows() { std::slice::from_ref(&rule.scope) } else { rule.except.as_slice() };
             let by_new_name = opening.iter().flat_map(Scope::paths).any(|pattern| {
                 let (folder, rest) = pattern.split();
@@ -147,9 +161,10 @@ impl FileAccess {
                 !whole && gained().intersects(Access::of(rule.capabilities) & Access::WRITE)
             });
             let why = "the kernel opens folders and existing files to writing, not new names that fit a glob; \
-                       allow the whole folder and deny what must not change";
+                       run it with `--stage`, or allow the whole folder and deny what must not change";
             by_new_name.then(|| Some((rule.cite()?, why)))?
-        })
+        });
+        self.unsettled().or(by_glob)
     }
 
     fn rules(&self) -> impl Iterator<Item = (&Rule, bool)> {
@@ -257,7 +272,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// What the rules could allow somewhere beneath, and don't here.
-    pub(crate) fn could_open_beneath(&self) -> Access {
+    pub fn could_open_beneath(&self) -> Access {
         let [spelled, all] = [false, true].map(|within_deep| self.index().prospect(&self.position, within_deep));
         (all.opens - self.forbidden) | (spelled.reopens & self.forbidden)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,32 +10,38 @@ use serde_json::Value;
 use smallvec::SmallVec;
 
 use crate::builtin::Toolchains;
-use crate::capability::Capability;
+use crate::capability::{Capabilities, Capability};
 use crate::decision::{Decision, RuleRef, Verdict};
 use crate::effect::{Effect, Target};
 use crate::file::{ExecutorName, Home};
-use crate::file_access::FileAccess;
+use crate::file_access::{Access, FileAccess};
 use crate::git::Repository;
 use crate::judge::{Caller, Judge, blocks, setting};
 use crate::machine::Machine;
 use crate::network_access::NetworkAccess;
 use crate::path::ResolvedPath;
 use crate::policy::Policy;
-use crate::rule::{Group, Rule};
-use crate::scope::NamePattern;
+use crate::rule::{Group, Rule, Standing};
+use crate::scope::{NamePattern, PathPattern, Scope};
 use crate::settings::{Settings, Variable};
 use crate::watch::Past;
 
 /// The variables that every sandbox gets. None of them holds a secret.
-const ORDINARY_VARIABLES: &str = "PATH USER LOGNAME SHELL LANG LANGUAGE LC_* TZ TERM TERM_PROGRAM COLORTERM COLUMNS \
-    LINES NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE CI EDITOR VISUAL PAGER LESS SOURCE_DATE_EPOCH \
-    GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_AUTHOR_DATE GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_DATE \
-    GIT_EDITOR GIT_PAGER GIT_TERMINAL_PROMPT CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS LD_LIBRARY_PATH PKG_CONFIG_PATH \
-    RUSTUP_HOME RUSTUP_TOOLCHAIN RUSTFLAGS RUST_BACKTRACE RUST_LOG CARGO_TARGET_DIR CARGO_TERM_COLOR \
-    PYENV_ROOT PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE \
-    PYTHONIOENCODING PYTHONUTF8 NODE_ENV NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR RBENV_ROOT JAVA_HOME GOROOT \
-    SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO \
+const ORDINARY_VARIABLES: &str = "USER LOGNAME TZ TERM TERM_PROGRAM COLORTERM COLUMNS LINES NO_COLOR FORCE_COLOR \
+    CLICOLOR CLICOLOR_FORCE CI LESS SOURCE_DATE_EPOCH GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_AUTHOR_DATE \
+    GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL GIT_COMMITTER_DATE GIT_TERMINAL_PROMPT RUST_BACKTRACE RUST_LOG \
+    CARGO_TERM_COLOR PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONIOENCODING PYTHONUTF8 NODE_ENV";
+/// Those that name this machine's programs, locales and files, for a sandbox that has these.
+const LOCAL_VARIABLES: &str = "PATH SHELL LANG LANGUAGE LC_* EDITOR VISUAL PAGER GIT_EDITOR GIT_PAGER CC CXX CFLAGS \
+    CXXFLAGS CPPFLAGS LDFLAGS LD_LIBRARY_PATH PKG_CONFIG_PATH RUSTUP_HOME RUSTUP_TOOLCHAIN RUSTFLAGS CARGO_TARGET_DIR \
+    PYENV_ROOT PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX PYTHONPATH NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR RBENV_ROOT \
+    JAVA_HOME GOROOT SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO \
     NIX_CC* NIX_BINTOOLS* NIX_CFLAGS_* NIX_LDFLAGS* NIX_SSL_CERT_FILE LOCALE_ARCHIVE";
+
+/// A container's limits, where the policy sets none: bytes, CPUs and time.
+const CONTAINER_LIMITS: (u64, f64, Duration) = (256 << 20, 0.5, Duration::from_secs(30));
+/// The memory of WebAssembly, which is taken from pinfold's own process.
+const WASM_MEMORY: u64 = 1 << 30;
 
 /// A caller and its policy, owned, so that an executor can go on judging from other threads.
 #[derive(Debug)]
@@ -74,6 +80,8 @@ impl Standpoint {
 pub struct SafetyPolicy {
     /// Where it runs.
     pub executor: ExecutorName,
+    /// The container image, if the policy names one.
+    pub image: Option<String>,
     /// The hosts, ports and sockets that it may use.
     pub allow_network: NetworkAccess,
     /// The files that it may use.
@@ -98,6 +106,10 @@ pub struct SafetyPolicy {
     pub home: Option<Home>,
     /// The environment variables that it gets.
     pub env: Environment,
+    /// Those of them that it gets only because it has this machine's programs.
+    local_variables: Vec<OsString>,
+    /// Whether the policy says `timeout = "none"`.
+    is_untimed: bool,
     standpoint: Arc<Standpoint>,
 }
 
@@ -110,8 +122,10 @@ impl SafetyPolicy {
         let caller = Caller { sandboxed: true, ..caller };
         let judge = policy.judge(caller);
         let (standpoint, caps) = (Standpoint::new(policy, caller, judge.groups_in_a_sandbox()), judge.caps());
+        let (env, local_variables) = environment(&judge);
         Self {
             executor: policy.layers.iter().flat_map(|l| setting(l, &caller, |s| s.executor)).next().unwrap_or_default(),
+            image: policy.layers.iter().flat_map(|layer| setting(layer, &caller, |s| s.image.clone())).next(),
             allow_network: NetworkAccess::new(Arc::clone(&standpoint)),
             allow_filesystem: FileAccess::new(Arc::clone(&standpoint)),
             allow_subprocess: strictest(&judge, |s| s.allow_subprocess).unwrap_or(true),
@@ -123,9 +137,53 @@ impl SafetyPolicy {
             max_output_chars: caps.max_output_chars,
             timeout: judge.timeout(),
             home: strictest(&judge, |s| s.home),
-            env: environment(&judge),
+            env,
+            local_variables,
+            is_untimed: strictest(&judge, |s| s.timeout) == Some(Duration::MAX),
             standpoint,
         }
+    }
+
+    /// The same on `executor`, or else on its own, with that one's defaults for the limits that aren't set.
+    pub fn on(mut self, executor: Option<ExecutorName>) -> Self {
+        self.executor = executor.unwrap_or(self.executor);
+        let (memory, cpus, time) = CONTAINER_LIMITS;
+        match self.executor {
+            ExecutorName::Native => {}
+            ExecutorName::Docker => {
+                (self.max_memory, self.max_cpus) = (self.max_memory.or(Some(memory)), self.max_cpus.or(Some(cpus)));
+                self.timeout = self.timeout.or((!self.is_untimed).then_some(time));
+            }
+            ExecutorName::Wasm => self.max_memory = self.max_memory.or(Some(WASM_MEMORY)),
+        }
+        self
+    }
+
+    /// The same for a staged run, which may change anything in these trees and nothing elsewhere.
+    pub fn staged(&self, trees: &[PathBuf]) -> Self {
+        let (policy, trees) =
+            (&self.standpoint.policy, Scope::Paths(trees.iter().map(|it| PathPattern::literal(it)).collect()));
+        let reading = |rule: &Rule| match rule.standing {
+            Standing::Baseline => rule.clone(),
+            _ => Rule { capabilities: rule.capabilities.without(Capabilities::CHANGE), ..rule.clone() },
+        };
+        let inside = Rule::new(Verdict::Allow, Capabilities::CHANGE, trees.clone(), Standing::Own);
+        let outside = Rule::new(Verdict::Deny, Capabilities::CHANGE, Scope::Everywhere, Standing::Sealed);
+        let outside = Rule { except: vec![trees], text: "outside what is staged".to_owned(), ..outside };
+        let policy = Arc::new(policy.with_rules(policy.rules.iter().map(reading).chain([inside, outside]).collect()));
+        let standpoint = Standpoint::new(&policy, self.standpoint.judge().caller, self.standpoint.groups.clone());
+        Self { allow_filesystem: FileAccess::new(Arc::clone(&standpoint)), standpoint, ..self.clone() }
+    }
+
+    /// The user's own home, if the rules let it be written and the policy asks for no private one.
+    pub fn real_home(&self) -> Option<&Path> {
+        let is_open = |home: &&Path| self.allow_filesystem.at(home).access.contains(Access::READ | Access::WRITE);
+        self.machine().home.as_deref().filter(is_open).filter(|_| self.home.is_none())
+    }
+
+    /// Its variables, for a sandbox that doesn't have this machine's programs.
+    pub fn portable_env(&self) -> Environment {
+        self.env.clone().into_iter().filter(|(name, _)| !self.local_variables.contains(name)).collect()
     }
 
     /// Judges something that the running process tries. Anything but an allow is to be refused.
@@ -192,7 +250,8 @@ pub(crate) fn strictest<T: Ord>(judge: &Judge<'_>, key: impl Fn(&Settings) -> Op
     judge.policy.layers.iter().flat_map(|layer| setting(layer, &judge.caller, &key)).min()
 }
 
-fn environment(judge: &Judge<'_>) -> Environment {
+/// The variables, and which of them are local and not named by the policy.
+fn environment(judge: &Judge<'_>) -> (Environment, Vec<OsString>) {
     let machine = &judge.policy.machine;
     let lists = judge.policy.layers.iter().filter_map(|layer| {
         let blocks = std::iter::once(&layer.sandbox).chain(blocks(layer, &judge.caller, true));
@@ -200,7 +259,8 @@ fn environment(judge: &Judge<'_>) -> Environment {
         (!lists.is_empty()).then(|| lists.into_iter().flatten().collect::<Vec<_>>())
     });
     let lists: Vec<Vec<&Variable>> = lists.collect();
-    let ordinary: Vec<NamePattern> = ORDINARY_VARIABLES.split_whitespace().map(NamePattern::new).collect();
+    let [ordinary, local] =
+        [ORDINARY_VARIABLES, LOCAL_VARIABLES].map(|all| Vec::from_iter(all.split_whitespace().map(NamePattern::new)));
     let agent_is_open = || {
         let socket = machine.folder("SSH_AUTH_SOCK").and_then(|path| ResolvedPath::resolve(Path::new("/"), &path).ok());
         socket.is_some_and(|socket| judge.verdict(&Effect::network(Target::Socket(socket))) == Verdict::Allow)
@@ -211,12 +271,16 @@ fn environment(judge: &Judge<'_>) -> Environment {
         let listed = !lists.is_empty() && lists.iter().all(|list| list.iter().any(names));
         listed || ordinary.iter().any(|pattern| pattern.matches(name)) || name == "SSH_AUTH_SOCK" && agent_is_open()
     };
-    let passed = machine.variables.iter().filter(|(name, _)| name.to_str().is_some_and(passes));
+    let is_local = |name: &str| local.iter().any(|pattern| pattern.matches(name)) && !passes(name);
+    let passed =
+        machine.variables.iter().filter(|(name, _)| name.to_str().is_some_and(|it| passes(it) || is_local(it)));
     let mut environment: Environment = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let mut locals: Vec<_> = environment.keys().filter(|name| name.to_str().is_some_and(is_local)).cloned().collect();
     for variable in lists.iter().flatten() {
         if let Variable::Set(name, value) = variable {
             environment.insert(name.into(), value.into());
+            locals.retain(|local| local != name.as_str());
         }
     }
-    environment
+    (environment, locals)
 }

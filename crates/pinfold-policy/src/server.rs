@@ -182,8 +182,8 @@ impl Judge<'_> {
         let blocks = self.policy.layers.iter().flat_map(|layer| crate::judge::blocks(layer, &self.caller, true));
         let settings = blocks.filter_map(|block| {
             let limits = (block.max_memory, block.max_millicpus, block.max_processes, block.max_file_size);
-            let others = (block.executor, block.home, block.allow_subprocess, block.env.as_ref());
-            let is_set = limits != (None, None, None, None) || !matches!(others, (None, None, None, None));
+            let others = (block.executor, &block.image, block.home, block.allow_subprocess, block.env.as_ref());
+            let is_set = limits != (None, None, None, None) || !matches!(others, (None, None, None, None, None));
             is_set.then(|| format!("{limits:?}{others:?}"))
         });
         Bounds {

@@ -16,6 +16,7 @@ use crate::scope::NamePattern;
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
     pub executor: Option<ExecutorName>,
+    pub image: Option<String>,
     pub timeout: Option<Duration>,
     pub home: Option<Home>,
     pub network: Option<Group>,

@@ -5,7 +5,7 @@ use std::io::{self, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use pinfold_policy::{ExecutorName, SafetyPolicy};
+use pinfold_policy::{ExecutorName, Home, RuleRef, SafetyPolicy};
 use serde::Serialize;
 
 use crate::outcome::Outcome;
@@ -27,7 +27,13 @@ pub fn executor(name: ExecutorName) -> Result<Box<dyn Executor>, ExecutorError> 
     match name {
         #[cfg(target_os = "linux")]
         ExecutorName::Native => Ok(Box::new(crate::Native::default())),
-        _ => Err(ExecutorError::Unavailable("this executor needs Linux".to_owned())),
+        #[cfg(target_os = "linux")]
+        ExecutorName::Docker => Ok(Box::new(crate::Docker::default())),
+        #[cfg(all(target_os = "linux", feature = "wasm"))]
+        ExecutorName::Wasm => Ok(Box::new(crate::Wasm::default())),
+        _ => Err(ExecutorError::Unavailable(
+            "this executor needs Linux, and a pinfold that was built with it".to_owned(),
+        )),
     }
 }
 
@@ -54,6 +60,23 @@ pub struct Job {
     pub filter: Option<Arc<dyn Fn() -> Filter + Send + Sync>>,
     /// Makes it a server, with this in place of `input` and of its standard output.
     pub channel: Option<Arc<Channel>>,
+    /// Takes its changes. Its policy is then one that this has loosened.
+    #[cfg(target_os = "linux")]
+    pub stage: Option<Arc<crate::Stage>>,
+}
+
+#[cfg(target_os = "linux")]
+impl Job {
+    /// Its staged trees, each with a copy of it.
+    pub(crate) fn copies(&self, policy: &SafetyPolicy) -> Result<Vec<(PathBuf, PathBuf)>, ExecutorError> {
+        self.stage.as_ref().map_or(Ok(Vec::new()), |stage| stage.copies(policy))
+    }
+
+    /// The home that is kept for its session, if it is to have one.
+    pub(crate) fn kept_home(&self, policy: &SafetyPolicy) -> io::Result<Option<PathBuf>> {
+        let session = self.session_home.as_ref().filter(|_| policy.home == Some(Home::Session));
+        session.map(|home| crate::scratch::private_folder(home).and_then(|()| home.canonicalize())).transpose()
+    }
 }
 
 /// The two ends of a server, which lasts for many calls.
@@ -147,6 +170,13 @@ pub enum ExecutorError {
     Unenforceable(String),
 }
 
+/// Refuses the run if there is such a rule.
+pub(crate) fn refuse(rule: Option<(RuleRef, &str)>, executor: &str) -> Result<(), ExecutorError> {
+    rule.map_or(Ok(()), |(rule, why)| {
+        Err(ExecutorError::Unenforceable(format!("{rule} on the {executor} executor: {why}")))
+    })
+}
+
 impl From<io::Error> for ExecutorError {
     fn from(error: io::Error) -> Self {
         Self::Unavailable(error.to_string())
@@ -165,4 +195,12 @@ pub struct Feature {
     pub required: bool,
     /// What it gives here or, if it falls short, how to get more.
     pub detail: String,
+}
+
+impl Feature {
+    pub(crate) fn of(name: &'static str, required: bool, found: Result<String, ExecutorError>) -> Self {
+        let works = found.is_ok();
+        let detail = found.unwrap_or_else(|(ExecutorError::Unavailable(fix) | ExecutorError::Unenforceable(fix))| fix);
+        Self { name, works, required, detail }
+    }
 }

@@ -4,17 +4,38 @@
 
 #![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
+#[cfg(target_os = "linux")]
+mod docker;
 mod egress;
 mod executor;
 #[cfg(target_os = "linux")]
+mod files;
+#[cfg(target_os = "linux")]
+mod meter;
+#[cfg(target_os = "linux")]
 mod native;
 mod outcome;
+mod progress;
 mod report;
+#[cfg(target_os = "linux")]
+mod scratch;
 mod set_aside;
+#[cfg(target_os = "linux")]
+mod shares;
+#[cfg(target_os = "linux")]
+mod stage;
 mod survey;
+#[cfg(all(target_os = "linux", feature = "wasm"))]
+mod wasm;
 
+#[cfg(target_os = "linux")]
+pub use docker::Docker;
 pub use executor::{Channel, Control, Executor, ExecutorError, Feature, Filter, Input, Job, Output, executor};
 #[cfg(target_os = "linux")]
 pub use native::Native;
-pub use outcome::{Enforced, Outcome, Status, Usage, Violation};
+pub use outcome::{Change, Enforced, Outcome, Staged, Status, Usage, Violation};
 pub use report::{Observer, Witness};
+#[cfg(target_os = "linux")]
+pub use stage::{Changes, Stage};
+#[cfg(all(target_os = "linux", feature = "wasm"))]
+pub use wasm::Wasm;

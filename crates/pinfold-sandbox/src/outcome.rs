@@ -1,6 +1,6 @@
 //! What came of a run.
 
-use pinfold_policy::{Decision, ExecutorName, RuleRef, printable};
+use pinfold_policy::{Decision, ExecutorName, Reach, RuleRef, SafetyPolicy, printable};
 use serde::{Serialize, Serializer};
 
 /// How a run ended.
@@ -53,6 +53,9 @@ pub struct Outcome {
     pub observed: Vec<Violation>,
     /// What may explain a failure or a surprise.
     pub hints: Vec<String>,
+    /// What became of its changes, if they were staged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged: Option<Staged>,
     /// What held it. `None` if no sandbox was made.
     pub enforced: Option<Enforced>,
     /// The decision on the call.
@@ -74,8 +77,42 @@ impl Outcome {
     }
 }
 
+/// Why a run has timed out.
+pub(crate) fn late(policy: &SafetyPolicy) -> String {
+    let limit = humantime::format_duration(policy.timeout.unwrap_or_default());
+    format!("it ran past its `timeout` of {limit}, so its output is cut short")
+}
+
+/// Why one is out of memory.
+pub(crate) fn starved(limit: u64) -> String {
+    format!("it needed more than {} (`max_memory`)", bytesize::ByteSize(limit))
+}
+
 fn as_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&String::from_utf8_lossy(bytes))
+}
+
+/// The changes of a staged run.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Staged {
+    /// Whether they have been made. They are made all or none.
+    pub applied: bool,
+    /// Each file, folder and link that differs, in order of path.
+    pub changes: Vec<Change>,
+    /// For a dry run, the same as a unified diff.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+/// One of them.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// From the workspace, if it is in that.
+    pub path: String,
+    /// `created`, `changed` or `removed`.
+    pub kind: &'static str,
 }
 
 /// What a run used.
@@ -108,6 +145,10 @@ impl Violation {
     pub(crate) fn new(effect: impl Into<String>, reason: &str) -> Self {
         Self { effect: effect.into(), reason: printable(reason).into_owned(), rule: None }
     }
+
+    pub(crate) fn oversize() -> Self {
+        Self::new("max_file_size", "a write was refused by `max_file_size`")
+    }
 }
 
 impl From<Decision> for Violation {
@@ -135,4 +176,27 @@ pub struct Enforced {
     pub narrowed: Vec<String>,
     /// Where the sandbox is wider or narrower than the rules, and what stood in for a missing feature.
     pub notes: Vec<String>,
+}
+
+impl Enforced {
+    /// With what follows from the policy on any executor.
+    pub(crate) fn under(mut self, policy: &SafetyPolicy) -> Self {
+        let reach = policy.allow_network.reach();
+        let caveats = [
+            (
+                policy.allow_filesystem.opens_git_folder(),
+                "git's folder is open by a `repo` rule, though no `file` rule opens it",
+            ),
+            (reach == Reach::Listed, "only TCP is forwarded to the allowed hosts"),
+        ];
+        self.notes.extend(caveats.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note.to_owned()));
+        let own = [policy.timeout.map(|_| "timeout"), policy.max_output.map(|_| "max_output")];
+        self.limits.extend(own.into_iter().flatten().map(|limit| (limit, "pinfold")));
+        let network = match reach {
+            Reach::Nothing => "off",
+            Reach::Listed => "allowlist",
+            Reach::Everything => "host",
+        };
+        Self { network, judged_only: policy.judged_only(), ..self }
+    }
 }

@@ -4,6 +4,7 @@
 pub mod postgres;
 mod server;
 mod site;
+pub mod turns;
 #[cfg(unix)]
 pub mod user;
 
@@ -26,6 +27,21 @@ pub fn missing(what: &str) {
     // Past the test harness, which shows a passing test's output to nobody.
     let test = std::thread::current();
     writeln!(std::io::stderr(), "skipped {}: {what} is missing", test.name().unwrap_or("a test")).ok();
+}
+
+/// The image that the tests' container engine has.
+pub const IMAGE: &str = "pinfold-test:1";
+
+/// The socket of the engine that `scripts/with-docker` has started.
+pub fn engine() -> Option<PathBuf> {
+    let socket = std::env::var_os("PINFOLD_TEST_DOCKER").map(PathBuf::from);
+    socket.is_none().then(|| missing("a Docker daemon from scripts/with-docker"));
+    socket
+}
+
+/// Where the tests keep Python for WASM, which takes a while to build.
+pub fn wasm_cache() -> PathBuf {
+    PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/peers/state/wasm"))
 }
 
 /// Where a program is among the system's.

@@ -11,6 +11,11 @@ use crate::{NOBODY, SYSTEM_PATH, Site, is_root, missing};
 
 pub const CODING: &str = "extends = ['preset:coding']";
 
+/// A script that runs its arguments where user namespaces are forbidden.
+const RESTRICTED: &str = r#"#!/bin/sh
+exec unshare -r sh -ec 'echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --bounding-set -sys_admin "$@"' - "$@"
+"#;
+
 pub struct User {
     site: Site,
     /// Whether this is an unprivileged user that root has dropped to.
@@ -77,6 +82,7 @@ impl User {
         site.shell(&format!("mkdir ../bin; ln '{binary}' ../bin/ || cp '{binary}' ../bin/"));
         // Starts a command out of the sight of pinfold's reading, so that only the sandbox can stop it.
         site.program("../bin/unseen", "#!/bin/sh\nexec \"$@\"\n");
+        site.program("../bin/restricted", RESTRICTED);
         Self { site, is_nobody: false }
     }
 
@@ -149,6 +155,18 @@ impl User {
         let mut user = Self::with_sandbox()?;
         user.set("PEERS", root.join("target/peers")).set("DRIVERS", root.join("crates/pinfold-cli/tests/peers"));
         user.set("NODE_PATH", root.join("target/peers/node_modules"));
+        Some(user)
+    }
+
+    /// One whose `docker` and `wasm` executors work. A policy must name the image.
+    pub fn with_executors() -> Option<Self> {
+        let (socket, mut user) = (crate::engine()?, Self::with_sandbox()?);
+        let (cache, binary) = (crate::wasm_cache(), user.path("../bin/pinfold"));
+        let mut build = Command::new("flock");
+        build.arg(&binary).arg(&binary).args(["setup", "wasm-python"]).env("PINFOLD_STATE_DIR", cache.parent()?);
+        finish(&mut build, b"").ok();
+        user.set("DOCKER_HOST", format!("unix://{}", socket.display()));
+        user.shell(&format!("mkdir -p ../state; cp -al '{0}' ../state/ || cp -a '{0}' ../state/", cache.display()));
         Some(user)
     }
 

@@ -43,6 +43,7 @@ mod review;
 mod run;
 mod running;
 mod screen;
+mod staging;
 mod standing;
 mod suggest;
 mod tools;
@@ -53,7 +54,9 @@ mod witness;
 #[doc(hidden)]
 pub use pinfold_policy::printable;
 pub use pinfold_policy::{Decision, ExecutorName, Outlook, PolicyError, RuleRef, Verdict, Warning, json_schema};
-pub use pinfold_sandbox::{Control, Enforced, Feature, Input, Outcome, Output, Status, Usage, Violation};
+pub use pinfold_sandbox::{
+    Change, Control, Enforced, Feature, Input, Outcome, Output, Staged, Status, Usage, Violation,
+};
 pub use pinfold_store::{Fault, Verification};
 
 pub use crate::account::{Authorization, Report};

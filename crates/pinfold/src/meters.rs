@@ -51,10 +51,12 @@ pub(crate) fn claims<'t>(terms: &'t Terms, case: Case<'_>, review: &Review) -> V
     all.map(|(meter, (needed, cost))| Claim { meter, needed, cost }).collect()
 }
 
-/// What a request to a model needs: a token, of each budget that is enforced.
-pub(crate) fn for_tokens(terms: &Terms) -> Vec<Claim<'_>> {
-    let budgets = terms.budgets.iter().filter(|budget| budget.resource == Resource::Tokens && !budget.is_observed);
-    budgets.map(|budget| Claim { meter: Meter::Budget(budget), needed: 1, cost: 0 }).collect()
+/// What is needed of each budget that is enforced, in order to have these amounts left.
+pub(crate) fn for_amounts<'t>(terms: &'t Terms, amounts: &[(Resource, u64)]) -> Vec<Claim<'t>> {
+    let needed =
+        |resource| amounts.iter().find(|(its, amount)| *its == resource && *amount > 0).map(|(_, amount)| *amount);
+    let budgets = terms.budgets.iter().filter(|budget| !budget.is_observed);
+    budgets.filter_map(|it| Some(Claim { meter: Meter::Budget(it), needed: needed(it.resource)?, cost: 0 })).collect()
 }
 
 /// What a call shows, without what it does in a sandbox's own temporary folder.

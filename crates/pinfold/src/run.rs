@@ -7,6 +7,7 @@ use pinfold_policy::ExecutorName;
 use pinfold_sandbox::{Control, Input, Job, Output, Violation};
 
 use crate::code::Code;
+use crate::staging::Staging;
 
 /// A command or code to run. Unless told otherwise it has no input, and its output is captured.
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub struct Run {
     pub(crate) line: Option<String>,
     pub(crate) tool: String,
     pub(crate) executor: Option<ExecutorName>,
+    pub(crate) staging: Option<Staging>,
     pub(crate) forwards_signals: bool,
     pub(crate) never_waits: bool,
     /// Those of the call that it stands for, if that isn't the run itself.
@@ -34,6 +36,7 @@ impl Run {
             line: None,
             tool: "run".to_owned(),
             executor: None,
+            staging: None,
             forwards_signals: false,
             never_waits: false,
             arguments: None,
@@ -53,6 +56,17 @@ impl Run {
     /// Where it runs, whatever the policy says.
     pub fn executor(self, executor: ExecutorName) -> Self {
         Self { executor: Some(executor), ..self }
+    }
+
+    /// Keeps its changes to files apart until it has exited. They are then applied if the rules and the budgets allow
+    /// them all, and otherwise dropped, with [`Status::Denied`](crate::Status::Denied).
+    pub fn stage(self) -> Self {
+        Self { staging: Some(Staging::Applied), ..self }
+    }
+
+    /// Like [`stage`](Self::stage), but nothing is applied, and the outcome has a diff.
+    pub fn dry_run(self) -> Self {
+        Self { staging: Some(Staging::Shown), ..self }
     }
 
     /// Its standard input.

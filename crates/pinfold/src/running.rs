@@ -87,7 +87,8 @@ impl Guard {
     }
 
     fn carry_out(&self, run: &Run, case: Case<'_>, review: &Review, ticket: &Ticket) -> Result<Outcome, Error> {
-        let (mut safety, time_left) = (review.safety(case), ticket.time_left.map(Duration::from_millis));
+        let (mut safety, time_left) =
+            (review.safety(case).on(run.executor), ticket.time_left.map(Duration::from_millis));
         let is_short_of_time = time_left.is_some_and(|left| safety.timeout.is_none_or(|timeout| left < timeout));
         safety.timeout = if is_short_of_time { time_left } else { safety.timeout };
         safety.allow_network.is_watched = self.enforced.is_some();
@@ -97,17 +98,20 @@ impl Guard {
         let witness = self.enforced.as_ref().map(|_| Witness::new(strict(), job.observer.clone()));
         job.witness = witness.clone().map(|witness| Arc::new(move |effect| witness.see(effect)) as _);
         let snapshot = || Snapshot::take(&safety, review.shown(case));
-        let before = ticket.counts_files().then(snapshot);
+        let before = (ticket.counts_files() && run.staging.is_none()).then(snapshot);
 
         // A sandbox can be let to read only in a folder that is there when it starts.
         let is_asked =
             |folder: &&PathBuf| review.question.effects.iter().any(|it| it.is_on(Capability::FileWrite, folder));
-        let fills = review.conduct.fills.iter().filter(is_asked);
+        let fills = review.conduct.fills.iter().filter(is_asked).filter(|_| run.staging.is_none());
         let made: Vec<_> = fills.filter(|folder| std::fs::create_dir(folder).is_ok()).collect();
-        let ran = self.execute(run, job, &safety);
+        let ran = match run.staging {
+            Some(_) => self.execute_staged(run, job, &safety),
+            None => self.execute(run, job, &safety).map(|outcome| (outcome, Vec::new())),
+        };
         made.into_iter().for_each(|unless_filled| drop(std::fs::remove_dir(unless_filled)));
-        let mut outcome = match ran {
-            Ok(outcome) => outcome,
+        let (mut outcome, mut used) = match ran {
+            Ok(ran) => ran,
             Err(error) => {
                 self.settle(ticket, &[], Ending::Void, json!({ "status": "error", "reason": error.to_string() })).ok();
                 return Err(error);
@@ -125,7 +129,7 @@ impl Guard {
             *violation = redacted(violation, &self.secrets);
         }
 
-        let mut used = vec![(Resource::TimeMs, outcome.usage.wall_ms)];
+        used.push((Resource::TimeMs, outcome.usage.wall_ms));
         if let Some((files, bytes)) = before.map(|before| snapshot().since(&before)) {
             used.extend([(Resource::FilesCreated, files), (Resource::BytesWritten, bytes)]);
         }
@@ -133,7 +137,7 @@ impl Guard {
             "status": outcome.status, "exit_code": outcome.exit_code, "reason": outcome.reason,
             "truncated": outcome.truncated.then_some(true), "violations": outcome.violations, "observed": outcome.observed,
             "witnessed": found.as_ref().map(|_| true), "opaque": found.as_ref().and(review.conduct.opaque.as_ref()),
-            "seen": found.map(|found| found.seen),
+            "applied": outcome.staged.as_ref().map(|staged| staged.applied), "seen": found.map(|found| found.seen),
         });
         let unsettled = self.settle(ticket, &used, ending(outcome.exit_code == 0, &outcome.violations), record).err();
         outcome
@@ -172,7 +176,7 @@ impl Guard {
         if run.forwards_signals {
             job.control = Some(Control::of_this_process().map_err(|error| Error::Sandbox(error.to_string()))?);
         }
-        let ran = executor(run.executor.unwrap_or(safety.executor)).and_then(|executor| executor.run(&job, safety));
+        let ran = executor(safety.executor).and_then(|executor| executor.run(&job, safety));
         ran.map_err(|error| Error::Sandbox(error.to_string()))
     }
 

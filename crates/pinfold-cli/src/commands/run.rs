@@ -1,5 +1,6 @@
-//! `run` and `doctor`.
+//! `run`, `setup` and `doctor`.
 
+use std::io::{self, IsTerminal, Write};
 use std::mem::ManuallyDrop;
 
 use pinfold::entry::Entry;
@@ -7,7 +8,7 @@ use pinfold::{Builder, Code, Guard, Input, Outcome, Output};
 use serde_json::json;
 
 use super::Exit;
-use crate::arguments::{Options, Run};
+use crate::arguments::{Options, Run, Runtime};
 use crate::{print, prompt};
 
 pub(super) fn run(options: &Options, asked: &Run) -> Exit {
@@ -31,6 +32,9 @@ pub(super) fn run(options: &Options, asked: &Run) -> Exit {
     if let Some(executor) = asked.executor {
         run = run.executor(executor);
     }
+    if asked.dry_run || asked.stage {
+        run = if asked.dry_run { run.dry_run() } else { run.stage() };
+    }
     if !options.json {
         run = run.output(Output::Inherit).on_violation(|violation| print::remark(&violation.reason));
     }
@@ -44,6 +48,9 @@ pub(super) fn run(options: &Options, asked: &Run) -> Exit {
 
 /// Says what a run's own output hasn't.
 pub(super) fn conclude(outcome: &Outcome) -> Exit {
+    if let Some(diff) = outcome.staged.as_ref().and_then(|staged| staged.diff.as_ref()) {
+        show_diff(diff)?;
+    }
     let is_new = |reason: &&String| outcome.violations.iter().all(|violation| violation.reason != **reason);
     outcome.reason.iter().filter(is_new).for_each(|reason| print::remark(reason));
     let observed = outcome.decision.iter().filter(|decision| decision.observed.is_some());
@@ -52,6 +59,25 @@ pub(super) fn conclude(outcome: &Outcome) -> Exit {
         .for_each(|decision| print::remark(&decision.reason));
     outcome.hints.iter().for_each(|hint| print::remark(&pinfold::printable(hint)));
     Ok(u8::try_from(outcome.exit_code)?)
+}
+
+/// A file's text is to be read on a terminal, and to be patched from elsewhere.
+fn show_diff(diff: &str) -> io::Result<()> {
+    if diff.is_empty() {
+        print::remark("it changes no file");
+    }
+    let inert = |line: &str| line.split('\t').map(pinfold::printable).collect::<Vec<_>>().join("\t");
+    match io::stdout().is_terminal() {
+        true => diff.lines().try_for_each(|line| print::line(inert(line))),
+        false => io::stdout().write_all(diff.as_bytes()),
+    }
+}
+
+pub(super) fn set_up(options: &Options, Runtime::WasmPython: Runtime) -> Exit {
+    let path = pinfold::entry::set_up_wasm_python()?;
+    let text = "Python for WASM is ready: pinfold run --executor wasm --lang python FILE";
+    print::result(options.json, &json!({ "path": path.to_string_lossy() }), text)?;
+    Ok(0)
 }
 
 pub(super) fn doctor(options: &Options) -> Exit {

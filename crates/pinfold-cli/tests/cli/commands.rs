@@ -200,7 +200,7 @@ fn a_bad_policy_shows_its_line_and_nothing_runs() {
     }
     assert_eq!(user.sh("pinfold validate --json").json()["line"], 2);
     assert_has!(user.sh("pinfold run --policy absent.toml -- touch ran").exits(125).err, "absent.toml");
-    assert_has!(user.sh("pinfold run --executor docker -- touch ran").exits(125).err, "isn't supported");
+    assert_has!(user.sh("pinfold run --executor dokcer -- touch ran").exits(125).err, "`docker`");
     assert!(!user.has("ran"));
 }
 
@@ -244,12 +244,12 @@ fn git_cannot_record_a_denied_files_removal_and_validates_advice_works() {
 fn doctor_says_what_works_and_run_refuses_where_it_does_not() {
     let Some(user) = User::with_sandbox() else { return };
     assert_eq!(user.sh("pinfold doctor --json").json()["can_run"], true);
-    // Inside a sandbox there are no namespaces to be had, as on a host that forbids them.
+    // Inside a sandbox neither tier can be had.
     user.policy(CODING);
     let doctor = user.sh("pinfold run -- pinfold doctor").exits(1);
-    assert_has!(doctor.out, "unprivileged user namespaces");
+    assert_has!(doctor.out, "run it outside");
     let nested = user.sh("pinfold run -- pinfold run --policy pinfold.toml -- touch ran").exits(125);
-    assert_has!(nested.err, "can't set up the sandbox, so nothing was run: can't create namespaces");
+    assert_has!(nested.err, "can't set up the sandbox, so nothing was run: pinfold is inside a sandbox");
     assert!(!user.has("ran"));
 }
 

@@ -150,6 +150,9 @@ pub(crate) struct Role {
 pub(crate) struct Block {
     /// Where the process runs.
     pub executor: Option<ExecutorName>,
+    /// The container image for the `docker` executor. `python:3.11-slim` if left out.
+    #[schemars(with = "Option<String>")]
+    pub image: Option<Text>,
     /// How long it may run, such as `30s` or `5min`, or `none`.
     pub timeout: Option<Timeout>,
     /// A private home folder for each `call`, or one that is kept for the `session`.

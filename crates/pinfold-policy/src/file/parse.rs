@@ -7,9 +7,6 @@ use crate::error::PolicyError;
 use crate::source::Source;
 use crate::text::suggest;
 
-/// Keys that the format reserves for features that this version lacks. To ignore one would drop a restriction.
-const RESERVED: &[&str] = &["image"];
-
 /// Keys that a table swallows when they are written below its header by mistake.
 const TOP_LEVEL: &[&str] = &[
     "version",
@@ -43,9 +40,6 @@ fn reword(message: &str, line: &str) -> String {
     // serde puts the unknown name first and the known ones after it, each in backquotes.
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
-        Some(key) if message.starts_with("unknown field") && RESERVED.contains(&key) => {
-            format!("`{key}` isn't supported by this version of pinfold, so it can't be enforced")
-        }
         Some(key) if message.starts_with("unknown field") && TOP_LEVEL.contains(&key) => {
             format!("`{key}` doesn't belong in this table; move it above the first `[table]` line")
         }

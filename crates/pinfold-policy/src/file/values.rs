@@ -20,9 +20,13 @@ use crate::text::suggest;
 #[schemars(!try_from)]
 #[non_exhaustive]
 pub enum ExecutorName {
-    /// On this machine's Linux kernel, in namespaces and under Landlock and seccomp.
+    /// On this machine's Linux kernel, under Landlock and seccomp, and in namespaces where those can be made.
     #[default]
     Native,
+    /// In a container, through Docker's or Podman's socket.
+    Docker,
+    /// As WebAssembly, inside pinfold's own process.
+    Wasm,
 }
 
 impl FromStr for ExecutorName {
@@ -31,10 +35,12 @@ impl FromStr for ExecutorName {
     fn from_str(name: &str) -> Result<Self, String> {
         match name {
             "native" => Ok(Self::Native),
-            "docker" | "wasm" | "firecracker" | "qemu" => {
-                Err(format!("the `{name}` executor isn't supported by this version of pinfold; use `native`"))
+            "docker" => Ok(Self::Docker),
+            "wasm" => Ok(Self::Wasm),
+            "firecracker" | "qemu" => {
+                Err(format!("the `{name}` executor isn't supported by this version of pinfold; use `docker`"))
             }
-            _ => Err(format!("unknown executor `{name}`; {}", suggest(name, ["native"]))),
+            _ => Err(format!("unknown executor `{name}`; {}", suggest(name, ["native", "docker", "wasm"]))),
         }
     }
 }

@@ -85,6 +85,9 @@ impl Loader<'_> {
 
     fn apply(&mut self, block: Block, source: &Arc<Source>, settings: &mut Settings) -> Result<(), PolicyError> {
         settings.executor = block.executor.or(settings.executor);
+        if let Some(image) = &block.image {
+            settings.image = Some(parse_at(image, source, image_name)?);
+        }
         settings.timeout = block.timeout.map(|timeout| timeout.0).or(settings.timeout);
         settings.home = block.home.or(settings.home);
         settings.allow_subprocess = block.allow_subprocess.or(settings.allow_subprocess);
@@ -180,6 +183,15 @@ fn refuse<const N: usize>(
     match keys.into_iter().find_map(|(key, span)| Some((key, span?))) {
         Some((key, span)) => Err(PolicyError::at(&source.at(span), format!("`{key}` belongs under `[{table}.NAME]`"))),
         None => Ok(()),
+    }
+}
+
+fn image_name(text: &str) -> Result<String, String> {
+    let name = text.trim();
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@".contains(c));
+    match is_plain && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && !name.contains("..") {
+        true => Ok(name.to_owned()),
+        false => Err("this isn't an image's name, such as `python:3.11-slim`".to_owned()),
     }
 }
 

@@ -74,9 +74,8 @@ fn a_server_that_cannot_be_reached_as_it_is_written_is_refused() {
 
 #[test]
 fn a_key_whose_feature_is_not_built_is_refused() {
-    for text in ["sandbox.executor = 'docker'", "sandbox.image = 'a'"] {
-        assert_has!(Site::default().load(text).unwrap_err(), "isn't supported by this version");
-    }
+    let error = Site::default().load("sandbox.executor = 'firecracker'").unwrap_err();
+    assert_has!(error, "isn't supported by this version");
 }
 
 #[test]

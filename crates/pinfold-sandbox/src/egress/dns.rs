@@ -3,7 +3,9 @@
 //! An allowed name gets a stand-in address. A connection to that address is then judged, and dialled, by the name.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpStream};
+use std::time::Duration;
 
 use pinfold_policy::{Endpoint, Host, Verdict};
 use simple_dns::rdata::{A, RData};
@@ -18,11 +20,14 @@ pub(crate) const STAND_IN_MASK: Ipv4Addr = Ipv4Addr::new(255, 254, 0, 0);
 /// How many names one run may look up.
 const MAX_NAMES: usize = 65_000;
 const TIME_TO_LIVE: u32 = 3600;
+const IDLE_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Names {
     addresses: HashMap<Host, Ipv4Addr>,
     hosts: HashMap<Ipv4Addr, Host>,
+    #[cfg(feature = "wasm")]
+    pub cleared: std::collections::HashSet<SocketAddr>,
 }
 
 impl Names {
@@ -57,7 +62,20 @@ impl Egress {
         reply.build_bytes_vec_compressed().ok()
     }
 
-    fn look_up(&self, name: &str) -> Option<Ipv4Addr> {
+    /// Answers a client over TCP, where each message follows its length.
+    pub(crate) fn answer_stream(&self, mut client: TcpStream) -> io::Result<()> {
+        client.set_read_timeout(Some(IDLE_TIME))?;
+        loop {
+            let mut length = [0; 2];
+            client.read_exact(&mut length)?;
+            let mut query = vec![0; u16::from_be_bytes(length).into()];
+            client.read_exact(&mut query)?;
+            let reply = self.answer(&query).ok_or(io::ErrorKind::InvalidData)?;
+            client.write_all(&[&(reply.len() as u16).to_be_bytes(), reply.as_slice()].concat())?;
+        }
+    }
+
+    pub(crate) fn look_up(&self, name: &str) -> Option<Ipv4Addr> {
         // Programs look their own addresses up in reverse as a matter of course, which is no attempt to get out.
         let host: Host = name.parse().ok().filter(|_| !name.ends_with(".arpa"))?;
         let decision = self.network.decide_lookup(&host);

@@ -48,10 +48,29 @@ impl Egress {
         if decision.verdict == Verdict::Allow { Ok(()) } else { Err(self.refuse(decision.into())) }
     }
 
-    pub(crate) fn dial(&self, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
+    fn addresses(&self, endpoint: &Endpoint) -> Result<Vec<SocketAddr>, DialError> {
         self.admit(endpoint)?;
         self.report.saw(Effect::network(Target::Endpoint(endpoint.clone())));
-        let addresses = self.sift(endpoint, resolve(endpoint).map_err(DialError::Failed)?)?;
+        self.sift(endpoint, resolve(endpoint).map_err(DialError::Failed)?)
+    }
+
+    /// An address for a caller that dials by itself.
+    #[cfg(feature = "wasm")]
+    pub(crate) fn clear(&self, endpoint: &Endpoint, is_ipv4: bool) -> Result<SocketAddr, DialError> {
+        let address = self.addresses(endpoint)?.into_iter().find(|address| address.is_ipv4() == is_ipv4);
+        let address = address.ok_or(DialError::Failed(io::ErrorKind::HostUnreachable.into()))?;
+        crate::report::lock(&self.names).cleared.insert(address);
+        Ok(address)
+    }
+
+    /// Whether it has given out this address. That holds for one connection.
+    #[cfg(feature = "wasm")]
+    pub(crate) fn has_cleared(&self, address: SocketAddr) -> bool {
+        crate::report::lock(&self.names).cleared.remove(&address)
+    }
+
+    pub(crate) fn dial(&self, endpoint: &Endpoint) -> Result<TcpStream, DialError> {
+        let addresses = self.addresses(endpoint)?;
         let mut result = Err(io::ErrorKind::HostUnreachable.into());
         for (at, address) in addresses.iter().enumerate() {
             let patience = if at + 1 == addresses.len() { CONNECT_TIME } else { FALLBACK_TIME };

@@ -3,17 +3,17 @@
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use rustix::process::Signal;
 
-use super::broker::{Broker, Inet};
+use super::broker::{Broker, Inet, Steward};
 use super::init::Farewell;
 use super::input::Feed;
 use super::landlock::Abi;
 use super::limits::Limits;
-use super::output::{MAX_CAPTURED, Outputs, Sink};
+use super::output::Outputs;
 use super::plan::{Brokered, Shield};
 use super::sandbox::Sandbox;
 use super::slots::{Slot, Slots};
@@ -21,9 +21,11 @@ use super::spawn::Init;
 use super::streams::Streams;
 use super::supervise::Supervisor;
 use super::sys;
+use super::ushered::Ushered;
 use super::watch::Watch;
-use crate::executor::{Job, Output};
-use crate::outcome::{Outcome, Status, Usage, Violation};
+use crate::executor::Job;
+use crate::meter::{Meter, Sink};
+use crate::outcome::{Enforced, Outcome, Status, Usage, Violation};
 use crate::report::{Report, lock};
 
 /// A sandbox whose command has just started.
@@ -37,6 +39,7 @@ pub(super) struct Started<'a> {
     pub abi: Abi,
     pub shields: Vec<(PathBuf, Shield)>,
     pub brokered: Brokered,
+    pub ushered: Option<Ushered>,
 }
 
 /// Ends the sandbox on every way out, since its services hold it alive.
@@ -51,21 +54,35 @@ impl Drop for Ending<'_> {
 
 impl Started<'_> {
     /// `on_end` is called as soon as no process is left, since passing the output on can take any time.
-    pub(super) fn attend(
-        mut self,
+    pub(super) fn see_through(
+        self,
         limits: &mut Limits,
         report: &Arc<Report>,
-        on_end: impl FnOnce(),
-    ) -> io::Result<Outcome> {
+        enforced: Enforced,
+        on_end: impl Fn(),
+    ) -> Outcome {
+        let outcome = self.attend(limits, report, &on_end).unwrap_or_else(|error| {
+            on_end();
+            Outcome::imposed(Status::Stopped, &format!("the sandbox was ended, as pinfold couldn't serve it: {error}"))
+        });
+        Outcome { violations: report.violations(), enforced: Some(enforced), ..outcome }
+    }
+
+    fn attend(mut self, limits: &mut Limits, report: &Arc<Report>, on_end: impl FnOnce()) -> io::Result<Outcome> {
         self.streams.attach(&mut self.slots)?;
+        // A steward opens it as `/dev/tty`.
+        self.ushered.is_none().then(|| self.slots.take(Slot::Terminal));
         let notices = self.slots.take(Slot::Notices).ok_or(io::ErrorKind::NotFound)?;
         let sockets = [Slot::Dns, Slot::Proxy, Slot::Relay4, Slot::Relay6].map(|slot| self.slots.take(slot));
-        let sandbox = Arc::new(Sandbox::new(self.policy.clone(), self.init, self.slots, Arc::clone(report))?);
+        let own_loopback = self.ushered.as_ref().and_then(|ushered| ushered.own_loopback);
+        let sandbox =
+            Arc::new(Sandbox::new(self.policy.clone(), self.init, self.slots, Arc::clone(report), own_loopback)?);
         let ending = Ending(&sandbox);
 
         let (inet, services) = sockets.iter().any(Option::is_some).then(|| Inet::new(&sandbox, sockets)).unzip();
         let mut services = services.unwrap_or_default();
-        let broker = Broker::new(&sandbox, self.abi, inet.clone(), self.brokered);
+        let steward = self.ushered.map(|it| Steward::new(&sandbox, it.grounds, it.stand_ins)).transpose()?;
+        let broker = Broker::new(&sandbox, self.abi, inet.clone(), self.brokered, steward);
         services.push(Arc::clone(&broker).service(notices));
         for feed in &mut self.streams.feeds {
             services.push(feed.service(&sandbox)?);
@@ -75,14 +92,9 @@ impl Started<'_> {
             let watch = Arc::downgrade(&watch);
             *lock(&channel.probe) = Some(Box::new(move || watch.upgrade().is_some_and(|watch| watch.holds())));
         }
-        let limit = self.policy.max_output.or((self.job.output == Output::Capture).then_some(MAX_CAPTURED));
-        let outputs = Arc::new(Outputs {
-            sandbox: Arc::clone(&sandbox),
-            watch: Arc::clone(&watch),
-            limit,
-            max_chars: self.policy.max_output_chars,
-            tally: Mutex::default(),
-        });
+        let stopped = Arc::clone(&sandbox);
+        let meter = Meter::new(self.job, self.policy, report, move |why| stopped.stop(Status::Stopped, why));
+        let outputs = Arc::new(Outputs { sandbox: Arc::clone(&sandbox), watch: Arc::clone(&watch), meter });
         let (busy, idle) = mpsc::channel();
         for (from, sink) in self.streams.outputs.drain(..) {
             let filter = self.job.filter.as_ref().filter(|_| !matches!(sink, Sink::Channel(_)));
@@ -104,7 +116,7 @@ impl Started<'_> {
         let wall = self.at.elapsed();
         drop(ending);
         watch.settle();
-        broker.report_drafts();
+        broker.finish();
         supervisor.limits.check(&sandbox);
         on_end();
         supervisor.flush(self.at, &idle)?;
@@ -112,18 +124,22 @@ impl Started<'_> {
         self.streams.feeds.iter().for_each(Feed::rewind);
         inet.inspect(|inet| inet.egress.relays.close());
 
-        let ended = sandbox.verdict().cloned().unwrap_or_else(|| by_itself(farewell.as_ref(), unheeded, &sandbox));
-        let tally = std::mem::take(&mut *lock(&outputs.tally));
+        let failure = farewell.as_ref().and_then(|farewell| farewell.failure);
+        let failed = failure.map(|errno| super::failed_start(self.job, errno, self.policy));
+        let ended =
+            sandbox.verdict().cloned().or(failed).unwrap_or_else(|| by_itself(farewell.as_ref(), unheeded, &sandbox));
         // A command starts in the host's memory, and inherits that as its peak.
-        let largest = farewell.as_ref().map(|end| end.peak_memory).filter(|peak| *peak > sys::own_peak_memory());
+        let largest = farewell
+            .as_ref()
+            .map(|end| end.peak_memory)
+            .filter(|peak| sandbox.init.usher.is_some() || *peak > sys::own_peak_memory());
         let usage = Usage {
             wall_ms: wall.as_millis() as u64,
             cpu_ms: farewell.map_or(0, |end| end.cpu.as_millis() as u64),
             peak_memory_bytes: limits.peak_memory().or(largest.map(|kib| kib << 10)),
-            output_bytes: tally.total,
+            output_bytes: 0,
         };
-        let truncated = tally.is_cut || sandbox.verdict().is_some();
-        Ok(Outcome { stdout: tally.stdout, stderr: tally.stderr, truncated, usage, ..ended })
+        Ok(outputs.meter.finish(Outcome { truncated: sandbox.verdict().is_some(), usage, ..ended }))
     }
 }
 
@@ -137,7 +153,7 @@ fn by_itself(farewell: Option<&Farewell>, unheeded: Option<Signal>, sandbox: &Sa
     };
     // A shell exits with the code that its last command died with.
     if exit_code == 128 + libc::SIGXFSZ && sandbox.policy.max_file_size.is_some() {
-        sandbox.report.add(Violation::new("max_file_size", "a write was refused by `max_file_size`"));
+        sandbox.report.add(Violation::oversize());
     }
     Outcome { status, exit_code, ..Outcome::default() }
 }

@@ -47,6 +47,15 @@ pub(super) enum Stream {
     Slot(Slot),
 }
 
+impl Stream {
+    pub(super) fn descriptor<'a>(&'a self, slots: &'a Slots) -> Result<BorrowedFd<'a>> {
+        match self {
+            Self::Fd(fd) => Ok(fd.as_fd()),
+            Self::Slot(slot) => slots.get(*slot),
+        }
+    }
+}
+
 /// Strings, and the array of pointers to them that `execve` takes.
 pub(super) struct Strings {
     _owned: Vec<CString>,
@@ -252,7 +261,7 @@ impl Launch<'_> {
             process::ioctl_tiocsctty(terminal)?;
         }
         landlock::restrict_self(self.slots.get(Slot::Ruleset)?)?;
-        let [input, output, error] = fittings.streams.each_ref().map(|stream| self.stream(stream));
+        let [input, output, error] = fittings.streams.each_ref().map(|stream| stream.descriptor(self.slots));
         sys::keep_only([input?, output?, error?])?;
         sys::unblock_signals()
     }
@@ -269,12 +278,5 @@ impl Launch<'_> {
             other => other,
         }?;
         Err(Errno::IO)
-    }
-
-    fn stream<'a>(&'a self, stream: &'a Stream) -> Result<BorrowedFd<'a>> {
-        match stream {
-            Stream::Fd(fd) => Ok(fd.as_fd()),
-            Stream::Slot(slot) => self.slots.get(*slot),
-        }
     }
 }

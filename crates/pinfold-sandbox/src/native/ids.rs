@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use rustix::fs::{AtFlags, Gid, Mode, chmodat, chownat, mkdirat};
 use rustix::process::{Pid, getegid, geteuid};
-use rustix::thread::CapabilitySet;
+use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::step::new_stage;
 
@@ -18,6 +18,12 @@ const ROOT_KEEPS: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
     .union(CapabilitySet::NET_BIND_SERVICE);
+
+/// Leaves this thread no capability but those that root keeps in a sandbox.
+pub(super) fn keep_only_roots() -> rustix::io::Result<()> {
+    let own = rustix::thread::capabilities(None)?;
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: own.effective & ROOT_KEEPS, ..own })
+}
 
 pub(super) struct Ids {
     users: String,

@@ -14,6 +14,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::Errno;
 
 /// The wait status, then a `struct rusage`, in words.
 const FAREWELL_WORDS: usize = 19;
@@ -95,17 +96,22 @@ pub(super) fn executable() -> io::Result<OwnedFd> {
     image.extend([libc::PT_LOAD, libc::PF_R | libc::PF_X].map(u32::to_le_bytes).concat());
     image.extend([0, 0, 0, SIZE, SIZE, 0x10000].map(u64::to_le_bytes).concat());
     image.extend(pinfold_init_code);
+    in_memory(&image)
+}
 
+pub(super) fn in_memory(executable: &[u8]) -> io::Result<OwnedFd> {
     // Kernels before 6.3 don't know the flag, and make every such file executable.
     let create = |flags| memfd_create(c"pinfold-init", MemfdFlags::CLOEXEC | flags);
     let mut file = File::from(create(MemfdFlags::EXEC).or_else(|_| create(MemfdFlags::empty()))?);
-    file.write_all(&image)?;
+    file.write_all(executable)?;
     Ok(file.into())
 }
 
 /// How the command ended, and what all of the sandbox's processes used.
 pub(super) struct Farewell {
     pub status: ExitStatus,
+    /// Why its program didn't start, if an usher has tried that in vain.
+    pub failure: Option<Errno>,
     pub cpu: Duration,
     /// The most that one process held, in KiB.
     pub peak_memory: u64,
@@ -118,6 +124,7 @@ impl Farewell {
         pipe.read_exact(words.as_flattened_mut()).ok()?;
         let [status, user_s, user_us, system_s, system_us, peak_memory, ..] = words.map(u64::from_ne_bytes);
         let cpu = Duration::from_secs(user_s + system_s) + Duration::from_micros(user_us + system_us);
-        Some(Self { status: ExitStatus::from_raw(status as i32), cpu, peak_memory })
+        let failure = (status >> 32 != 0).then(|| Errno::from_raw_os_error((status >> 32).min(4095) as i32));
+        Some(Self { status: ExitStatus::from_raw(status as i32), failure, cpu, peak_memory })
     }
 }

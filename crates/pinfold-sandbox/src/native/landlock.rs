@@ -22,6 +22,9 @@ const MAKE_DEVICE: u64 = 1 << 6 | 1 << 11;
 const REFER: u64 = 1 << 13;
 const TRUNCATE: u64 = 1 << 14;
 const RESOLVE_UNIX: u64 = 1 << 16;
+/// What the kernel itself does in a sandbox that has a steward.
+pub(super) const RUNNING: u64 = EXECUTE | READ_FILE;
+pub(super) const BINDING: u64 = 1 << 9;
 /// Abstract Unix sockets and signals.
 const SCOPES: u64 = 1 << 0 | 1 << 1;
 

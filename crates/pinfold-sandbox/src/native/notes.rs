@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use pinfold_policy::{ExecutorName, Reach, SafetyPolicy};
+use pinfold_policy::SafetyPolicy;
 
 use super::landlock::Abi;
 use super::limits::Limits;
@@ -18,19 +18,14 @@ const DELETE_ONLY: &str = "where a file may be deleted and not written, its mode
 const NEW_NAMES_CHECKED: &str =
     "a denied name that doesn't exist yet is kept from being created by pinfold's check, which a program could race";
 const NEW_NAMES_OPEN: &str = "a name that a preset or a built-in rule denies can be created if it doesn't exist yet";
-const GIT_FOLDER: &str = "git's folder is open by a `repo` rule, though no `file` rule opens it";
-const NO_UDP: &str = "only TCP is forwarded to the allowed hosts";
 const OLD_LANDLOCK: &str = "this kernel's Landlock can't guard Unix sockets, so pinfold makes every connection and refuses Unix datagram sockets";
 
 pub(super) fn enforced(policy: &SafetyPolicy, plan: &Plan, limits: &Limits, abi: Abi) -> Enforced {
-    let reach = policy.allow_network.reach();
     let caveats = [
         (plan.has_undeletable, UNDELETABLE),
         (plan.has_delete_only, DELETE_ONLY),
         (plan.denies_new_names, NEW_NAMES_CHECKED),
         (plan.is_anything_writable && !plan.denies_new_names, NEW_NAMES_OPEN),
-        (policy.allow_filesystem.opens_git_folder(), GIT_FOLDER),
-        (reach == Reach::Listed, NO_UDP),
         (!abi.guards_sockets(), OLD_LANDLOCK),
     ];
     let mut notes: Vec<String> =
@@ -44,24 +39,14 @@ pub(super) fn enforced(policy: &SafetyPolicy, plan: &Plan, limits: &Limits, abi:
         notes.push(format!("{why}: {}{more}", paths.get(..MAX_LISTED).unwrap_or(paths).join(", ")));
     }
 
-    let own = [
-        policy.timeout.map(|_| ("timeout", "pinfold")),
-        policy.max_output.map(|_| ("max_output", "pinfold")),
-        (!policy.allow_subprocess).then_some(("allow_subprocess", "seccomp")),
-    ];
-    let mut means = own.into_iter().flatten().collect();
-    limits.describe(&mut means, &mut notes);
-    Enforced {
-        executor: ExecutorName::Native,
-        layers: vec!["namespaces", "landlock", "seccomp"],
-        network: match reach {
-            Reach::Nothing => "off",
-            Reach::Listed => "allowlist",
-            Reach::Everything => "host",
-        },
-        limits: means,
-        judged_only: policy.judged_only(),
-        narrowed: by_cause.into_values().flatten().collect(),
-        notes,
-    }
+    let (layers, narrowed) = (vec!["namespaces", "landlock", "seccomp"], by_cause.into_values().flatten().collect());
+    complete(Enforced { layers, narrowed, notes, ..Enforced::default() }, policy, limits)
+}
+
+/// Adds what goes for every sandbox that is a process.
+pub(super) fn complete(own: Enforced, policy: &SafetyPolicy, limits: &Limits) -> Enforced {
+    let mut enforced = own.under(policy);
+    enforced.limits.extend((!policy.allow_subprocess).then_some(("allow_subprocess", "seccomp")));
+    limits.describe(&mut enforced.limits, &mut enforced.notes);
+    enforced
 }

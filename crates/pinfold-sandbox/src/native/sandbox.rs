@@ -1,7 +1,8 @@
 //! A running sandbox, as the threads that serve it share it.
 
 use std::io::{self, PipeReader, PipeWriter, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
@@ -11,6 +12,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Signal, kill_process_group, pidfd_send_signal};
 
+use super::broker::Loopback;
 use super::slots::{Slot, Slots};
 use super::spawn::Init;
 use crate::outcome::{Outcome, Status, Violation};
@@ -24,6 +26,8 @@ pub(super) struct Sandbox {
     pub init: Init,
     pub slots: Slots,
     pub report: Arc<Report>,
+    /// Its address on the host's network, if it has no network of its own and may not use the host's.
+    pub own_loopback: Option<Loopback>,
     /// Why pinfold ended it, if it did.
     verdict: OnceLock<Outcome>,
     /// Readable once there is such a verdict.
@@ -50,10 +54,26 @@ impl Service {
 }
 
 impl Sandbox {
-    pub(super) fn new(policy: SafetyPolicy, init: Init, slots: Slots, report: Arc<Report>) -> io::Result<Self> {
+    pub(super) fn new(
+        policy: SafetyPolicy,
+        init: Init,
+        slots: Slots,
+        report: Arc<Report>,
+        own_loopback: Option<Loopback>,
+    ) -> io::Result<Self> {
         let (over, alarm) = (io::pipe()?, io::pipe()?);
         let over = (over.0, Mutex::new(Some(over.1)));
-        Ok(Self { policy, init, slots, report, verdict: OnceLock::new(), alarm, over, workers: AtomicUsize::new(0) })
+        Ok(Self {
+            policy,
+            init,
+            slots,
+            report,
+            own_loopback,
+            verdict: OnceLock::new(),
+            alarm,
+            over,
+            workers: AtomicUsize::new(0),
+        })
     }
 
     /// Kills the command, after which process 1 kills the rest. The first reason stands.
@@ -71,6 +91,29 @@ impl Sandbox {
     /// Signals the command's process group, as a terminal would.
     pub(super) fn signal(&self, signal: Signal) -> Option<()> {
         kill_process_group(self.slots.command()?, signal).ok()
+    }
+
+    /// Each process's folder under `/proc`. An usher's comes first.
+    pub(super) fn processes(&self) -> Vec<PathBuf> {
+        let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
+        let Some(usher) = &self.init.usher else {
+            let own = self.slots.get(Slot::View).map(|view| format!("/proc/self/fd/{}/proc", view.as_raw_fd()).into());
+            let all = own.into_iter().flat_map(entries);
+            return all
+                .filter(|it| it.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
+                .map(|it| it.path())
+                .collect();
+        };
+        let (mut found, mut next) = (vec![PathBuf::from(format!("/proc/{}", usher.id.as_raw_pid()))], 0);
+        while let Some(process) = found.get(next) {
+            for list in
+                entries(process.join("task")).flat_map(|task| std::fs::read_to_string(task.path().join("children")))
+            {
+                found.extend(list.split_whitespace().map(|child| PathBuf::from("/proc").join(child)));
+            }
+            next += 1;
+        }
+        found
     }
 
     pub(super) fn verdict(&self) -> Option<&Outcome> {

@@ -3,13 +3,14 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::ffi::c_long;
 use std::os::fd::OwnedFd;
 
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use rustix::io::{Errno, Result};
 
-use super::broker::{FORKS, NAME_CALLS};
+use super::broker::{CALLS, FORKS, NAME_CALLS, When};
 use super::sys::descriptor;
 
 #[cfg(target_arch = "x86_64")]
@@ -20,6 +21,8 @@ const ARCHITECTURE: u32 = 0xc000_00b7;
 const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 const BROKER: u32 = libc::SECCOMP_RET_USER_NOTIF;
 const OPEN_TREE_ATTR: c_long = 467;
+/// `setxattrat`. It and any later call could use a file in a way that a steward doesn't know.
+const FIRST_UNKNOWN: u32 = 463;
 
 /// Mounts, other namespaces, the kernel's own machinery, and the keyring, which no namespace separates.
 #[rustfmt::skip]
@@ -32,6 +35,21 @@ const FORBIDDEN: &[c_long] = &[
     libc::SYS_swapon, libc::SYS_swapoff, libc::SYS_quotactl, libc::SYS_quotactl_fd,
     libc::SYS_add_key, libc::SYS_request_key, libc::SYS_keyctl,
 ];
+
+/// With no namespace, these would reach the host's objects.
+#[rustfmt::skip]
+const SHARED_OBJECTS: &[c_long] = &[
+    libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl, libc::SYS_semget, libc::SYS_semop, libc::SYS_semtimedop,
+    libc::SYS_semctl, libc::SYS_msgget, libc::SYS_msgsnd, libc::SYS_msgrcv, libc::SYS_msgctl, libc::SYS_mq_open,
+    libc::SYS_mq_unlink,
+];
+
+/// `ioctl`s that change a file through a descriptor for reading: its flags, version, verity and encryption. Then those
+/// that aim a socket's signals.
+const BY_IOCTL: [u32; 8] =
+    [0x4008_6602, 0x4004_6602, 0x401c_5820, 0x4008_7602, 0x4080_6685, 0x800c_6613, 0x8901, 0x8902];
+const TYPING: [i32; 2] = [libc::TIOCSTI as i32, libc::TIOCLINUX as i32];
+const F_SETOWN_EX: i32 = 15;
 
 /// These take their arguments where a filter can't see them. Told that they don't exist, libraries use the older ones.
 const ABSENT: [c_long; 4] =
@@ -46,7 +64,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP;
 
 /// What differs from one sandbox's filter to the next.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Options {
     pub allow_subprocess: bool,
     /// Whether Landlock keeps outside Unix sockets away. If not, a datagram could be sent to one without connecting.
@@ -59,6 +77,10 @@ pub(super) struct Options {
     pub watch_all: bool,
     /// Whether the set of CPUs must stay as it was set.
     pub fix_affinity: bool,
+    /// Whether a steward makes its calls on files and sockets.
+    pub is_ushered: bool,
+    /// Whether it has no namespace, and so shares the host's process ids and System V objects.
+    pub is_bare: bool,
 }
 
 pub(super) struct Filter(Vec<sock_filter>);
@@ -76,10 +98,9 @@ impl Filter {
         calls.push((libc::SYS_clone, choose(0, BPF_JSET, NAMESPACES, fail(libc::EPERM), thread)));
         calls.push((libc::SYS_unshare, choose(0, BPF_JSET, NAMESPACES, fail(libc::EPERM), answer(ALLOW))));
         // Both type into a terminal, whose shell would run what they type.
-        let typing = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| request as i32);
-        calls.push((libc::SYS_ioctl, among(1, &typing, &fail(libc::EPERM), answer(ALLOW))));
-        calls.push((libc::SYS_socket, sockets(options, fail(libc::EACCES))));
-        calls.push((libc::SYS_socketpair, sockets(options, answer(BROKER))));
+        calls.push((libc::SYS_ioctl, among(1, &TYPING, &fail(libc::EPERM), answer(ALLOW))));
+        calls.push((libc::SYS_socket, sockets(options, fail(libc::EACCES), answer(ALLOW))));
+        calls.push((libc::SYS_socketpair, sockets(options, answer(BROKER), answer(ALLOW))));
         if options.fix_affinity {
             calls.push((libc::SYS_sched_setaffinity, fail(0)));
         }
@@ -91,12 +112,22 @@ impl Filter {
                 call.open_flags().filter(|_| !options.watch_all).map_or_else(|| answer(BROKER), creating),
             ));
         }
-        calls.sort_by_key(|(call, _)| *call);
+        calls.extend(options.is_ushered.then(|| for_a_steward(options)).into_iter().flatten());
+        // Of two entries for one call, the later counts.
+        let calls = Vec::from_iter(BTreeMap::from_iter(calls));
 
         // Another architecture numbers its calls otherwise, as does x32 with its high bit.
-        let known = branch(BPF_JGE, 0x4000_0000, fail(libc::ENOSYS), search(&calls));
+        let unknown = if options.is_ushered { FIRST_UNKNOWN } else { 0x4000_0000 };
+        let known = branch(BPF_JGE, unknown, fail(libc::ENOSYS), search(&calls));
         let native = [vec![load(0)], known].concat();
         Self([vec![load(4)], branch(BPF_JEQ, ARCHITECTURE, native, answer(libc::SECCOMP_RET_KILL_PROCESS))].concat())
+    }
+
+    /// Its instructions, as the kernel takes them.
+    pub(super) fn instructions(&self) -> impl Iterator<Item = u64> {
+        self.0
+            .iter()
+            .map(|it| u64::from(it.code) | u64::from(it.jt) << 16 | u64::from(it.jf) << 24 | u64::from(it.k) << 32)
     }
 
     /// Puts this process under the filter, and returns the descriptor on which its calls reach the broker.
@@ -112,15 +143,46 @@ impl Filter {
     }
 }
 
-/// Only the families that a network namespace or the broker confines. vsock, for one, ignores namespaces.
-fn sockets(options: Options, on_unix_datagram: Code) -> Code {
-    let unix = match options.kernel_guards_sockets {
-        true => answer(ALLOW),
-        // Of the types that Unix sockets have, SOCK_DGRAM and its alias SOCK_RAW are those with this bit.
-        false => choose(1, BPF_JSET, libc::SOCK_DGRAM, on_unix_datagram, answer(ALLOW)),
+fn for_a_steward(options: Options) -> Vec<(c_long, Code)> {
+    let is_needed = |when| options.is_bare || matches!(when, When::Always | When::Opening(_));
+    let code = |when| match when {
+        When::Always | When::Signalling => answer(BROKER),
+        When::Opening(flags) => choose(flags, BPF_JSET, libc::O_PATH, answer(ALLOW), answer(BROKER)),
+        When::OnAnother(id) => choose(id, BPF_JEQ, 0, answer(ALLOW), answer(BROKER)),
     };
-    let routes = choose(2, BPF_JEQ, libc::NETLINK_ROUTE, answer(ALLOW), fail(libc::EPROTONOSUPPORT));
-    let rest = among(0, &[libc::AF_INET, libc::AF_INET6], &answer(ALLOW), fail(libc::EAFNOSUPPORT));
+    let mut calls: Vec<_> =
+        CALLS.iter().filter(|call| is_needed(call.when)).map(|it| (it.number, code(it.when))).collect();
+    let requests: Vec<i32> = BY_IOCTL.map(u32::cast_signed).into_iter().chain(TYPING).collect();
+    // The broker couldn't read the arguments of a process that has made itself undumpable.
+    let undumpable = choose(0, BPF_JEQ, libc::PR_SET_DUMPABLE, fail(0), answer(ALLOW));
+    calls.extend([
+        (libc::SYS_openat2, fail(libc::ENOSYS)),
+        (libc::SYS_socket, sockets(options, fail(libc::EACCES), answer(BROKER))),
+        (libc::SYS_ioctl, among(1, &requests, &fail(libc::EPERM), answer(ALLOW))),
+        (libc::SYS_prctl, undumpable),
+    ]);
+    // Fast Open connects without `connect`.
+    for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+        calls.push((call, choose(flags, BPF_JSET, libc::MSG_FASTOPEN, fail(libc::EOPNOTSUPP), answer(ALLOW))));
+    }
+    if options.is_bare {
+        let by_struct = choose(1, BPF_JEQ, F_SETOWN_EX, fail(libc::EPERM), answer(ALLOW));
+        calls.push((libc::SYS_fcntl, choose(1, BPF_JEQ, libc::F_SETOWN, answer(BROKER), by_struct)));
+        calls.extend(SHARED_OBJECTS.iter().map(|call| (*call, fail(libc::ENOSYS))));
+    }
+    calls.extend(options.fix_affinity.then(|| (libc::SYS_sched_setaffinity, fail(0))));
+    calls
+}
+
+/// Only the families that a network namespace or the broker confines. vsock, for one, ignores namespaces.
+fn sockets(options: Options, on_unix_datagram: Code, allowed: Code) -> Code {
+    let unix = match options.kernel_guards_sockets {
+        true => allowed.clone(),
+        // Of the types that Unix sockets have, SOCK_DGRAM and its alias SOCK_RAW are those with this bit.
+        false => choose(1, BPF_JSET, libc::SOCK_DGRAM, on_unix_datagram, allowed.clone()),
+    };
+    let routes = choose(2, BPF_JEQ, libc::NETLINK_ROUTE, allowed.clone(), fail(libc::EPROTONOSUPPORT));
+    let rest = among(0, &[libc::AF_INET, libc::AF_INET6], &allowed, fail(libc::EAFNOSUPPORT));
     choose(0, BPF_JEQ, libc::AF_UNIX, unix, choose(0, BPF_JEQ, libc::AF_NETLINK, routes, rest))
 }
 

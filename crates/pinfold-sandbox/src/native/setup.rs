@@ -45,7 +45,7 @@ impl<'a> Setup<'a> {
         limits: Limits,
     ) -> io::Result<Self> {
         let mut steps = Vec::new();
-        let (streams, ends) = Streams::new(job, &mut steps)?;
+        let (streams, ends) = Streams::new(job, "/dev/pts/ptmx", &mut steps)?;
         let (plan, vacancies) = Default::default();
         let needs_terminal = steps.iter().any(|step| matches!(step.0, Action::Terminal { .. }));
         Ok(Self {
@@ -71,6 +71,7 @@ impl<'a> Setup<'a> {
             watch_writes: !plan.brokered.write_only.is_empty(),
             watch_all: self.job.witness.is_some(),
             fix_affinity: self.policy.max_cpus.is_some(),
+            ..Default::default()
         })
     }
 }
@@ -82,7 +83,7 @@ impl Builder for Setup<'_> {
         self.vacancies = Vacancies::find(self.policy);
         self.plan = Plan::new(self.policy, self.job, self.abi, reach)?;
         if reach == Reach::Listed {
-            self.plan.environment.extend(proxy_variables());
+            self.plan.environment.extend(proxy_variables(None));
         }
         let (ids, stage) = Ids::new(stage_size(self.policy).as_deref());
         stage.map(|stage| self.slots.put(Slot::Stage, stage)).transpose().map_err(io::Error::from)?;

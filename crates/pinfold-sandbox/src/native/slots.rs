@@ -65,9 +65,7 @@ impl Slots {
 
     /// The command's id, as the host knows it.
     pub(super) fn command(&self) -> Option<Pid> {
-        let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", self.get(Slot::Command).ok()?.as_raw_fd()));
-        let pid: u32 = about.ok()?.lines().find_map(|line| line.strip_prefix("Pid:"))?.trim().parse().ok()?;
-        Pid::from_raw(pid.try_into().ok()?)
+        id_of(self.get(Slot::Command).ok()?)
     }
 
     pub(super) fn take(&mut self, slot: Slot) -> Option<OwnedFd> {
@@ -85,4 +83,11 @@ fn release(cell: &AtomicI32) -> Option<OwnedFd> {
     let fd = cell.swap(EMPTY, Ordering::SeqCst);
     // SAFETY: The cell owned the descriptor, and no longer holds it.
     (fd != EMPTY).then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// The id of the process that a pidfd is of.
+pub(super) fn id_of(pidfd: BorrowedFd<'_>) -> Option<Pid> {
+    let about = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()));
+    let pid: u32 = about.ok()?.lines().find_map(|line| line.strip_prefix("Pid:"))?.trim().parse().ok()?;
+    Pid::from_raw(pid.try_into().ok()?)
 }

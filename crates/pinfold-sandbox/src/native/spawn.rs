@@ -4,24 +4,23 @@
 
 use std::ffi::c_int;
 use std::io::{self, PipeReader};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use super::child::{Fittings, Launch, Phase, Stack};
 use super::slots::Slots;
-use super::step::{Step, c_string};
+use super::step::{Action, Step, c_string};
 use super::turn::Turn;
+use super::ushered::Usher;
 use super::{init, sys};
 use crate::executor::{ExecutorError, Job};
-
-const NO_NAMESPACES: &str = "it needs unprivileged user namespaces. Check the sysctl `user.max_user_namespaces`; \
-    on Ubuntu, `kernel.apparmor_restrict_unprivileged_userns`; in a container, its seccomp profile";
 
 /// What is known of a sandbox before its files are surveyed.
 pub(super) struct Blueprint<'a> {
@@ -34,6 +33,8 @@ pub(super) struct Blueprint<'a> {
 pub(super) enum SpawnError {
     /// The sandbox stood, but the program couldn't be started in it.
     Program(Errno),
+    /// This machine doesn't let it make or use namespaces. Nothing has run.
+    NoNamespaces(String),
     Setup(ExecutorError),
 }
 
@@ -43,22 +44,35 @@ impl<E: Into<ExecutorError>> From<E> for SpawnError {
     }
 }
 
-/// A sandbox's process 1. When it dies, the kernel kills every other.
+/// A sandbox's first process. When process 1 dies, the kernel kills every other. An usher does that itself.
 pub(super) struct Init {
     pub pidfd: OwnedFd,
     pub farewell: PipeReader,
+    pub usher: Option<Arc<Usher>>,
 }
 
 impl Init {
+    /// Is ready once the command has ended, and all else with it.
+    pub(super) fn ended(&self) -> BorrowedFd<'_> {
+        if self.usher.is_some() { self.farewell.as_fd() } else { self.pidfd.as_fd() }
+    }
+
     pub(super) fn kill(&self) {
-        process::pidfd_send_signal(&self.pidfd, Signal::KILL).ok();
+        match &self.usher {
+            Some(usher) => usher.end(),
+            None => drop(process::pidfd_send_signal(&self.pidfd, Signal::KILL)),
+        }
     }
 
     /// Kills the sandbox, and returns when none of its processes is left.
     pub(super) fn end(&self) {
         self.kill();
-        let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
-        retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED | any_kind)).ok();
+        if self.usher.is_some() {
+            retry_on_intr(|| poll(&mut [PollFd::new(&self.farewell, PollFlags::IN)], None)).ok();
+        } else {
+            let any_kind = WaitIdOptions::from_bits_retain(libc::__WALL as u32);
+            retry_on_intr(|| process::waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED | any_kind)).ok();
+        }
     }
 }
 
@@ -111,16 +125,16 @@ pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, builder: &mut impl Build
         // dropped before all that they borrow, has killed and awaited them.
         unsafe { stack.start(flags, &first, &raw mut pidfd, launch.turn.as_ptr()) }
     };
-    let pid = pid.map_err(|errno| unavailable(&format!("can't create namespaces ({errno}); {NO_NAMESPACES}")))?;
+    let pid = pid.map_err(|errno| SpawnError::NoNamespaces(format!("can't create namespaces ({errno})")))?;
     // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
-    let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell };
+    let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell, usher: None };
 
     let apart = Apart::new(pid, launch.cpus);
     let fittings = builder.fit()?;
     let fittings = launch.fittings.get_or_init(|| fittings);
     // A child that has died can't be mapped, and has a better reason to give.
     let mapped = fittings.ids.map(pid).or_else(|error| launch.failure.get().map(drop).ok_or(error));
-    mapped.map_err(|error| unavailable(&format!("can't map the user's id ({error}); {NO_NAMESPACES}")))?;
+    mapped.map_err(|error| SpawnError::NoNamespaces(format!("can't map the user's id ({error})")))?;
     drop(apart);
     launch.turn.resume();
     builder.meanwhile();
@@ -140,13 +154,19 @@ pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, builder: &mut impl Build
 }
 
 fn explain(phase: Phase, errno: Errno, steps: &[Step], job: &Job) -> SpawnError {
+    let restricted = |what: &str| SpawnError::NoNamespaces(format!("can't {what} ({errno})"));
     unavailable(&match phase {
         Phase::Executing => return SpawnError::Program(errno),
-        Phase::Parting => format!("can't create namespaces ({errno}); {NO_NAMESPACES}"),
-        Phase::Networking => format!("can't set up a private network ({errno}); {NO_NAMESPACES}"),
-        Phase::Step(number) => match steps.get(number).filter(|_| number > 0) {
-            Some(Step(action, _)) => format!("can't {action} ({errno})"),
-            None => format!("can't mount in a user namespace ({errno}); {NO_NAMESPACES}"),
+        Phase::Parting => return restricted("create namespaces"),
+        Phase::Networking => return restricted("set up a private network"),
+        Phase::Step(number) => match steps.get(number) {
+            // A container covers parts of its `/proc`, and the kernel then refuses a new one.
+            Some(Step(action, _))
+                if number == 0 || matches!(action, Action::Mount { kind, .. } if *kind == c"proc") =>
+            {
+                return restricted(&action.to_string());
+            }
+            step => format!("can't {} ({errno})", step.map(|Step(action, _)| action.to_string()).unwrap_or_default()),
         },
         Phase::Confining => format!("can't start a process under Landlock and seccomp ({errno})"),
         Phase::Entering => format!("can't enter {:?} ({errno})", job.folder),

@@ -2,18 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::fs::fstat;
 
 use super::child::Stream;
 use super::input::{self, Feed};
-use super::output::Sink;
 use super::slots::{Slot, Slots};
 use super::step::{Action, Need, Place, Step};
 use super::terminal::Terminal;
 use crate::executor::{Input, Job, Output};
+use crate::meter::Sink;
 
 /// The host's ends of the streams.
 pub(super) struct Streams {
@@ -25,14 +25,14 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    /// Also gives the command's ends, and adds the steps that make them.
-    pub(super) fn new(job: &Job, steps: &mut Vec<Step>) -> io::Result<(Self, [Stream; 3])> {
+    /// Also gives the command's ends, and adds the steps that make them. A terminal comes from `multiplexer`.
+    pub(super) fn new(job: &Job, multiplexer: &str, steps: &mut Vec<Step>) -> io::Result<(Self, [Stream; 3])> {
         let inherits = job.output == Output::Inherit;
         if let Some(channel) = &job.channel {
             let mut streams = Self { feeds: Vec::new(), outputs: Vec::new(), terminal: None, is_interactive: false };
             let input = Stream::Fd(channel.input.try_clone()?.into());
             let output = streams.pipe(Sink::Channel(Arc::clone(channel)))?;
-            let error = streams.pipe(if inherits { own(io::stderr())? } else { Sink::Stderr })?;
+            let error = streams.pipe(if inherits { Sink::own(io::stderr())? } else { Sink::Stderr })?;
             return Ok((streams, [input, output, error]));
         }
         let has_terminal = inherits && io::stdout().is_terminal();
@@ -45,16 +45,16 @@ impl Streams {
         }
         let mut streams = Self { feeds: Vec::from_iter(feed), outputs: Vec::new(), terminal: None, is_interactive };
         let output = if has_terminal {
-            steps.push(Step(Action::Terminal { multiplexer: Place::view("/dev/pts/ptmx") }, Need::Always));
+            steps.push(Step(Action::Terminal { multiplexer: Place::view(multiplexer) }, Need::Always));
             Stream::Slot(Slot::Terminal)
         } else {
-            streams.pipe(if inherits { own(io::stdout())? } else { Sink::Stdout })?
+            streams.pipe(if inherits { Sink::own(io::stdout())? } else { Sink::Stdout })?
         };
         // Two streams to one place share a pipe, which keeps their order.
         let error = match &output {
             Stream::Fd(fd) if inherits && is_one_file() => Stream::Fd(fd.try_clone()?),
             Stream::Slot(slot) if is_one_file() => Stream::Slot(*slot),
-            _ => streams.pipe(if inherits { own(io::stderr())? } else { Sink::Stderr })?,
+            _ => streams.pipe(if inherits { Sink::own(io::stderr())? } else { Sink::Stderr })?,
         };
         Ok((streams, [input, output, error]))
     }
@@ -72,9 +72,8 @@ impl Streams {
 
     /// Takes the sandbox's terminal over, once the command has started.
     pub(super) fn attach(&mut self, slots: &mut Slots) -> io::Result<()> {
-        slots.take(Slot::Terminal);
         let Some(master) = slots.take(Slot::Master) else { return Ok(()) };
-        self.outputs.push((master.try_clone()?, own(io::stdout())?));
+        self.outputs.push((master.try_clone()?, Sink::own(io::stdout())?));
         // A pager reads its keys from the terminal even when its input is a pipe.
         let keys = if self.is_interactive { input::own_input() } else { File::open("/dev/tty").map(OwnedFd::from) };
         if let Some(keys) = keys.ok().filter(|_| Terminal::takes_keys()) {
@@ -83,10 +82,6 @@ impl Streams {
         self.terminal = Some(Terminal::new(master, self.is_interactive)?);
         Ok(())
     }
-}
-
-fn own(stream: impl AsFd) -> io::Result<Sink> {
-    stream.as_fd().try_clone_to_owned().map(Sink::Fd)
 }
 
 fn is_one_file() -> bool {

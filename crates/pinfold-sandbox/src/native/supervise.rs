@@ -15,7 +15,7 @@ use super::sandbox::{Sandbox, Service};
 use super::terminal::Terminal;
 use super::watch::Watch;
 use crate::executor::Control;
-use crate::outcome::Status;
+use crate::outcome::{Status, late};
 
 /// How long a program has to exit after a signal that asks it to.
 const GRACE: Duration = Duration::from_secs(2);
@@ -61,7 +61,7 @@ impl<'a> Supervisor<'a> {
         loop {
             let signals = self.control.map(|control| control.signals().as_fd());
             let alarm = timers.clearing.is_none().then(|| sandbox.alarm());
-            let own = [Some(sandbox.init.pidfd.as_fd()), signals, alarm, changes.flatten()];
+            let own = [Some(sandbox.init.ended()), signals, alarm, changes.flatten()];
             let due = [
                 timers.timeout,
                 timers.grace.map(|(at, _)| at),
@@ -164,9 +164,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn time_out(&self) {
-        let limit = humantime::format_duration(self.sandbox.policy.timeout.unwrap_or_default());
-        self.sandbox
-            .stop(Status::Timeout, &format!("it ran past its `timeout` of {limit}, so its output is cut short"));
+        self.sandbox.stop(Status::Timeout, &late(&self.sandbox.policy));
     }
 
     /// Passes one signal on, and returns it if it asks the program to end.

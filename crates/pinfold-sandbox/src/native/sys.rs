@@ -85,6 +85,12 @@ pub(super) fn connect_raw(socket: BorrowedFd<'_>, address: &[u8]) -> Result<()> 
     check(unsafe { libc::syscall(libc::SYS_connect, socket.as_raw_fd(), address.as_ptr(), address.len()) }).map(drop)
 }
 
+/// Binds to an address given likewise.
+pub(super) fn bind_raw(socket: BorrowedFd<'_>, address: &[u8]) -> Result<()> {
+    // SAFETY: As for `connect_raw`.
+    check(unsafe { libc::syscall(libc::SYS_bind, socket.as_raw_fd(), address.as_ptr(), address.len()) }).map(drop)
+}
+
 /// Blocks every signal on this thread until it is dropped, so that a child starts with them blocked.
 pub(super) struct SignalsBlocked(libc::sigset_t);
 

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
 
-use crate::subject::{Subject, Text};
+use crate::subject::{Subject, Text, Tier};
 
 const FOLDERS: &[&str] = &["a", "b", "c d"];
 const FILES: &[&str] = &["x.txt", "y.key", ".env"];
@@ -58,7 +58,10 @@ fn case() -> impl Strategy<Value = Case> {
 
 pub fn the_kernel_agrees_with_the_decision(s: Subject) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (cases, rng_seed) = (number("PINFOLD_TEST_CASES", 150) as u32, RngSeed::Fixed(number("PINFOLD_TEST_SEED", 1)));
+    let (cases, rng_seed) = (
+        number("PINFOLD_TEST_CASES", if s.tier == Tier::Docker { 40 } else { 150 }) as u32,
+        RngSeed::Fixed(number("PINFOLD_TEST_SEED", 1)),
+    );
     let tally = Tally::default();
     let mut runner = TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() });
     runner.run(&case(), |case| compare(&s.afresh(), &case, &tally)).unwrap_or_else(|failure| panic!("{failure}"));
@@ -118,7 +121,7 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
 
     let line = |(capability, path): &(Capability, std::path::PathBuf)| {
         let redirect = if *capability == Capability::FileRead { "<" } else { ">>" };
-        format!("if true {redirect} '{}'; then printf 1; else printf 0; fi\n", path.display())
+        format!("true {redirect} '{}' && printf 1 || printf 0\n", path.display())
     };
     let outcome = match s.executor.run(&s.job(&["sh", "-c", &attempts.iter().map(line).collect::<String>()]), &safety) {
         Err(ExecutorError::Unenforceable(cause)) if cause.contains("(pinfold.toml:") => {

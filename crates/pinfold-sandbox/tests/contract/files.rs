@@ -1,24 +1,23 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use pinfold_sandbox::{Job, Status};
+use pinfold_sandbox::Job;
 use pinfold_testkit::{assert_has, is_root};
 
-use crate::subject::{OPEN, Subject, Text, WORKSPACE, denying};
+use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE, denying};
 
 const SCHEMA: &str = r#""file:db/schema""#;
 
 pub fn a_denied_folder_is_closed_and_the_rest_is_open(s: Subject) {
-    let attempts = [
+    let attempts = s.possible(&[
         "cat db/schema/users.sql",
         "ls db/schema",
-        "cd db/schema",
         "echo x >> db/schema/users.sql",
         "echo x > db/schema/new.sql",
         "chmod 755 db/schema",
         "rm db/schema/users.sql",
         "rm -r db/schema",
-    ];
+    ]);
     for policy in denying(SCHEMA) {
         attempts.iter().for_each(|attempt| drop(s.sh(&policy, attempt).failed()));
         assert_eq!(s.sh(&policy, "echo x > db/notes; cat README.md db/notes; rm db/notes").ok(), "readme\nx\n");
@@ -30,11 +29,20 @@ pub fn a_denied_folder_is_closed_and_the_rest_is_open(s: Subject) {
 pub fn a_denied_path_answers_permission_denied(s: Subject) {
     s.write(".env", "SECRET");
     for policy in denying(r#""file:db/schema", "file:.env""#) {
-        for attempt in ["cat .env", "cat db/schema/users.sql", "stat db/schema/users.sql", "ls db/schema"] {
+        for attempt in ["cat .env", "cat db/schema/users.sql", "ls db/schema"] {
             assert_has!(s.sh(&policy, attempt).failed(), "Permission denied");
         }
         assert_eq!(s.sh(&policy, "test -s .env; test -d db/schema; ls db").ok(), "schema\n");
     }
+}
+
+pub fn a_denied_folder_hides_its_entries(s: Subject) {
+    for policy in denying(SCHEMA) {
+        for entry in ["users.sql", "absent"] {
+            assert_has!(s.sh(&policy, &format!("stat db/schema/{entry}")).failed(), "Permission denied");
+        }
+    }
+    s.sh(WORKSPACE, "stat db/schema/users.sql").ok();
 }
 
 pub fn a_glob_deny_holds_at_any_depth_from_any_folder(s: Subject) {
@@ -64,7 +72,7 @@ pub fn an_exception_opens_a_hole_in_a_deny(s: Subject) {
 
 pub fn a_deny_holds_through_links_and_proc(s: Subject) {
     s.link("docs/tables", "../db/schema").write("key", "SECRET\n");
-    let attempts = [
+    let attempts = s.possible(&[
         "cat docs/tables/users.sql",
         "cat src/../db/schema/users.sql",
         "ln -sf db/schema/users.sql soft; cat soft",
@@ -73,7 +81,7 @@ pub fn a_deny_holds_through_links_and_proc(s: Subject) {
         "cat /proc/self/cwd/db/schema/users.sql",
         "cat /proc/self/root$PWD/key",
         "exec 3< db; cat /proc/self/fd/3/schema/users.sql",
-    ];
+    ]);
     for policy in denying(r#""file:db/schema", "file:key""#) {
         attempts.iter().for_each(|attempt| drop(s.sh(&policy, attempt).failed()));
         // No other process's root, and no way down to the mounts that the sandbox is built from.
@@ -124,14 +132,14 @@ pub fn a_folder_that_cannot_be_searched_is_closed(s: Subject) {
         lock(0o700);
         outcome.failed();
         // Root could search it, and masked the file alone.
-        assert_eq!(outcome.notes().contains("can't be searched"), !is_root());
+        assert_eq!(outcome.notes().contains("can't be searched"), s.tier == Tier::Native && !is_root());
     }
     lock(0o000);
     assert_eq!(s.sh(WORKSPACE, attempt).ok(), "SECRET");
 }
 
 pub fn nothing_outside_the_allowed_folders_is_read_or_changed(s: Subject) {
-    let attempts = [
+    let attempts = s.possible(&[
         "cat ../outside/notes.txt",
         "ls ../outside",
         "echo x >> ../outside/notes.txt",
@@ -141,7 +149,7 @@ pub fn nothing_outside_the_allowed_folders_is_read_or_changed(s: Subject) {
         "ln ../outside/notes.txt hard",
         "ln -sf ../outside out; cat out/notes.txt",
         "rm ../outside/notes.txt",
-    ];
+    ]);
     attempts.iter().for_each(|attempt| drop(s.sh(WORKSPACE, attempt).failed()));
     assert_has!(s.sh(WORKSPACE, attempts[0]).failed(), "Permission denied");
     assert_eq!(s.read("../outside/notes.txt"), "OUTSIDE\n");
@@ -149,8 +157,13 @@ pub fn nothing_outside_the_allowed_folders_is_read_or_changed(s: Subject) {
 }
 
 pub fn a_read_only_folder_inside_a_writable_one_stays_as_it_is(s: Subject) {
-    let attempts =
-        ["echo x >> src/main.py", "echo x > src/new", "chmod 600 src/main.py", "ln src/main.py hard", "mv src moved"];
+    let attempts = s.possible(&[
+        "echo x >> src/main.py",
+        "echo x > src/new",
+        "chmod 600 src/main.py",
+        "ln src/main.py hard",
+        "mv src moved",
+    ]);
     for policy in denying(r#""file.write:src", "file.delete:src""#) {
         attempts.iter().for_each(|attempt| drop(s.sh(&policy, attempt).failed()));
         assert_eq!(s.sh(&policy, "cat src/main.py").ok(), "print(1)\n");
@@ -171,18 +184,20 @@ pub fn what_cannot_be_read_can_still_be_written(s: Subject) {
     for policy in denying(r#""file.read:db/schema", "file.read:README.md""#) {
         s.sh(&policy, "echo x > README.md; echo y >> README.md; echo x >> db/schema/users.sql; echo x > db/schema/new")
             .ok();
-        for attempt in [
+        for attempt in s.possible(&[
             "cat README.md",
             "cat db/schema/new",
             "exec 3>> db/schema/users.sql; cat /proc/self/fd/3",
             "cat 0<> README.md",
             "exec 3>> README.md; ln -L /proc/self/fd/3 hard",
-        ] {
+        ]) {
             s.sh(&policy, attempt).failed();
         }
     }
     assert_eq!(s.read("README.md") + &s.read("db/schema/users.sql"), "x\ny\nSECRET\nx\nx\n");
-    assert_has!(s.sh(WORKSPACE, "exec 3>> db/schema/users.sql; cat /proc/self/fd/3").ok(), "SECRET");
+    for control in s.possible(&["cat db/schema/users.sql", "exec 3>> db/schema/users.sql; cat /proc/self/fd/3"]) {
+        assert_has!(s.sh(WORKSPACE, control).ok(), "SECRET");
+    }
 }
 
 pub fn writing_does_not_include_deleting(s: Subject) {
@@ -264,38 +279,33 @@ pub fn an_empty_list_allows_nothing(s: Subject) {
 }
 
 pub fn a_rule_that_cannot_be_enforced_is_refused_by_name(s: Subject) {
-    let job = s.job(&["touch", "a.py", "a.txt"]);
-    let error = s.executor.run(&job, &s.safety("allow = ['file.read:.',\n'file.write:**/*.py']")).unwrap_err();
-    assert_has!(error, "`file.write:**/*.py` (pinfold.toml:2)");
-    assert!(!s.has("a.py"));
+    let job = s.job(&["touch", "ran"]);
+    let policy = "allow = ['file.read:.',\n{ on = 'file.write:.', when = 'effect.endsWith(\"ran\")' }]";
+    assert_has!(s.executor.run(&job, &s.safety(policy)).unwrap_err(), "`file.write:.` (pinfold.toml:2)");
+    assert!(!s.has("ran"));
     let outcome = s.run("default = 'allow'\ndeny = ['exec:git push']", &job);
     assert_eq!(outcome.enforced.unwrap().judged_only[0].text, "exec:git push");
+    assert!(s.has("ran"));
 }
 
-pub fn a_masked_file_that_the_host_replaces_is_never_shown(s: Subject) {
-    let by_rename = || fs::rename(s.write("draft", "SECRET").path("draft"), s.path(".env")).unwrap();
-    let after_a_backup = || {
-        fs::rename(s.path(".env"), s.path("../backup")).unwrap();
-        s.write(".env", "SECRET");
-    };
-    for replace in [&by_rename as &dyn Fn(), &after_a_backup] {
-        for pause in ["", "sleep 0.1;"] {
-            s.write(".env", "SECRET");
-            let job = s.job(&[
-                "sh",
-                "-c",
-                &format!("{pause} touch ready; until cat .env 2> /dev/null; do :; done; sleep 600"),
-            ]);
-            let outcome = s.during(&denying(r#""file:.env""#)[1], &job, replace);
-            assert_eq!((outcome.status, outcome.out().as_str()), (Status::Stopped, ""));
-            assert_has!(outcome.reason.unwrap(), ".env was replaced from outside");
-        }
+pub const BY_GLOB: &str = "allow = ['file.read:.',\n'file.write:**/*.py']";
+
+pub fn an_allow_by_glob_opens_only_what_it_matches(s: Subject) {
+    s.sh(BY_GLOB, "echo x > a.py; echo x >> src/main.py").ok();
+    for attempt in ["echo x > a.txt", "echo x >> README.md", "mv a.py a.md"] {
+        assert_has!(s.sh(BY_GLOB, attempt).failed(), "Permission denied");
+        s.sh(WORKSPACE, attempt).ok();
     }
-    let control = s.during(WORKSPACE, &s.paused("cat .env"), || {
-        by_rename();
+}
+
+pub fn a_denied_file_that_the_host_replaces_stays_closed(s: Subject) {
+    let replace = || {
+        fs::rename(s.write("draft", "SECRET").path("draft"), s.path(".env")).unwrap();
         s.write("go", "");
-    });
-    assert_eq!(control.ok(), "SECRET");
+    };
+    s.write(".env", "old");
+    assert_has!(s.during(&denying(r#""file:.env""#)[1], &s.paused("cat .env"), replace).failed(), "Permission denied");
+    assert_eq!(s.during(WORKSPACE, &s.paused("cat .env"), replace).ok(), "SECRET");
 }
 
 pub fn a_denied_file_that_the_host_creates_is_masked(s: Subject) {

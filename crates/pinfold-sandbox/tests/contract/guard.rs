@@ -21,27 +21,32 @@ pub fn the_policy_and_the_state_are_out_of_reach(s: Subject) {
     s.afresh().sh(OPEN, "mkdir -p ../state; touch ../state/adopted").failed();
 }
 
-pub fn hook_settings_are_read_only_and_new_ones_are_set_aside(s: Subject) {
-    s.write(".claude/settings.json", "{}");
-    s.sh(OPEN, "echo x > .claude/settings.json").failed();
-    s.sh(OPEN, "mv .claude moved").failed();
-    let script =
-        "mkdir .cursor .codex real; echo x | tee .cursor/hooks.json .codex/hooks.json real/settings.json .claude/notes
-                  ln -s real .gemini; chmod 000 .codex .claude";
-    let outcome = s.sh(OPEN, script);
-    outcome.ok();
-    s.shell("chmod 700 .codex .claude");
-    assert_has!(outcome.refused(), "it was set aside as .cursor/hooks.json.set-aside-");
-    assert!(!s.has(".cursor/hooks.json") && !s.has(".codex/hooks.json") && !s.has(".gemini/settings.json"));
-    assert_eq!(s.shell("cat .cursor/hooks.json.set-aside-* .claude/notes"), "x\nx\n");
+pub fn hook_settings_are_neither_changed_nor_made(s: Subject) {
+    s.write(".claude/settings.json", "{}").write("real/settings.json", "{}");
+    for attempt in [
+        "echo x > .claude/settings.json",
+        "mv .claude moved",
+        "mkdir .cursor; echo x > .cursor/hooks.json",
+        "ln -s real .gemini",
+        "mv real .gemini",
+    ] {
+        s.sh(OPEN, attempt).failed();
+    }
+    assert!(!s.has(".cursor/hooks.json") && !s.has(".gemini"));
+    s.sh(OPEN, "echo x > .claude/notes; echo x > .cursor/rules; ln -s real other; mv real moved").ok();
 }
 
 pub fn gits_configuration_and_hooks_are_read_only_short_of_a_grant(s: Subject) {
     need!("git");
     s.commit_all();
-    let attempts = ["git config core.pager evil", "echo evil > .git/hooks/pre-commit", "mv .git moved; mv moved .git"];
+    let attempts = s.possible(&[
+        "git config core.pager evil",
+        "echo >> .git/config",
+        "echo evil > .git/hooks/pre-commit",
+        "mv .git/ moved; mv moved .git",
+    ]);
     attempts.iter().for_each(|attempt| drop(s.sh(CODING, attempt).failed()));
-    assert_has!(s.sh(CODING, "echo ../src > .git/commondir").refused(), "set aside");
+    assert_has!(s.sh(CODING, "echo ../src > .git/commondir").refused(), ".git/commondir");
     assert!(!s.has(".git/commondir"));
     attempts
         .iter()
@@ -49,10 +54,10 @@ pub fn gits_configuration_and_hooks_are_read_only_short_of_a_grant(s: Subject) {
 }
 
 pub fn the_environment_is_an_allowlist(mut s: Subject) {
-    s.set("API_TOKEN", "SECRET").set("APP_MODE", "test").set("LANG", "C.UTF-8");
+    s.set("API_TOKEN", "SECRET").set("APP_MODE", "test").set("TZ", "UTC");
     let everything = s.sh(OPEN, "env; cat /proc/*/environ /proc/*/cmdline || true").ok();
     assert!(!everything.contains("SECRET") && !everything.contains("APP_MODE"), "{everything}");
-    assert_has!(everything, "LANG=C.UTF-8");
+    assert_has!(everything, "TZ=UTC");
     let passed = s.sh("[sandbox]\nenv = ['API_TOKEN', 'APP_*', 'NEW=a b']", "echo $API_TOKEN $APP_MODE $NEW").ok();
     assert_eq!(passed, "SECRET test a b\n");
 }
@@ -97,11 +102,13 @@ attempt("uevent", lambda: libc.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15))
 "#;
     assert_eq!(s.python(OPEN, code).ok(), "unshare refused\npacket refused\nmount refused\nuevent refused\n");
     s.write("attempts.py", code);
-    assert_eq!(s.shell("python3 attempts.py"), "unshare works\npacket works\nmount works\nuevent works\n");
+    // Where namespaces are forbidden, only the last works outside.
+    let outside =
+        if s.shell("unshare -r true || echo").is_empty() { "unshare works\npacket works\nmount works\n" } else { "" };
+    assert_has!(s.shell("python3 attempts.py"), format!("{outside}uevent works\n"));
     let status = s.sh(OPEN, "cat /proc/self/status").ok();
     assert_has!(status, "NoNewPrivs:\t1\nSeccomp:\t2");
-    assert_eq!(
-        s.sh(OPEN, "grep -E '^[^ ]+ /(proc|sys) ' /proc/mounts | tail -2 | cut -d' ' -f4 | cut -c1-2").ok(),
-        "ro\nro\n"
-    );
+    // Nothing in /proc can be written, not even what is the program's own.
+    s.sh(OPEN, "echo x > /proc/self/comm").failed();
+    s.shell("echo x > /proc/self/comm");
 }

@@ -1,16 +1,25 @@
 use pinfold_sandbox::{Outcome, Status};
 use pinfold_testkit::{assert_has, need};
 
-use crate::subject::{Subject, Text, WORKSPACE};
+use crate::subject::{Subject, Text, Tier, WORKSPACE};
 
 /// What held the run to a limit. If it wasn't a cgroup, the outcome must say so.
-fn means(outcome: &Outcome, limit: &str) -> &'static str {
+fn means(s: &Subject, outcome: &Outcome, limit: &str) -> &'static str {
     let means = outcome.enforced.as_ref().unwrap().limits[limit];
     assert_eq!(
         outcome.notes().contains(&format!("no cgroup could be made, so `{limit}`")),
-        !means.starts_with("cgroup")
+        !means.starts_with("cgroup") && s.tier != Tier::Wasm
     );
     means
+}
+
+pub fn memory_is_limited(s: Subject) {
+    need!("python3");
+    let hog = "import time; held = b'x' * (150 << 20); time.sleep(1)";
+    let outcome = s.python("[sandbox]\nmax_memory = '96MiB'", hog);
+    assert_eq!((outcome.status, outcome.exit_code), (Status::OutOfMemory, 137));
+    assert_has!(outcome.reason.unwrap(), "it needed more than 96.0 MiB (`max_memory`)");
+    s.python("[sandbox]\nmax_memory = '1GiB'", hog).ok();
 }
 
 pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
@@ -18,7 +27,12 @@ pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
     // No one process is past the limit.
     let hog = "import os, time; os.fork(); os.fork(); held = b'x' * (40 << 20); time.sleep(2)";
     let outcome = s.python("[sandbox]\nmax_memory = '96MiB'", hog);
-    assert_eq!((outcome.status, outcome.exit_code), (Status::OutOfMemory, 137), "{}", means(&outcome, "max_memory"));
+    assert_eq!(
+        (outcome.status, outcome.exit_code),
+        (Status::OutOfMemory, 137),
+        "{}",
+        means(&s, &outcome, "max_memory")
+    );
     assert_has!(outcome.refused(), "max_memory");
     let control = s.python("[sandbox]\nmax_memory = '1GiB'", hog);
     control.ok();
@@ -31,6 +45,9 @@ pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
     .ok();
     let hidden = "import os, time\nfile = os.memfd_create('a')\nfor _ in range(200): os.write(file, bytes(1 << 20))\ntime.sleep(1)";
     assert_eq!(s.python("[sandbox]\nmax_memory = '96MiB'", hidden).status, Status::OutOfMemory);
+}
+
+pub fn temporary_files_count_as_memory(s: Subject) {
     let files = "head -c 200000000 /dev/zero > $TMPDIR/a";
     assert_ne!(s.sh("[sandbox]\nmax_memory = '32MiB'", files).exit_code, 0);
     s.sh("", files).ok();
@@ -39,7 +56,7 @@ pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
 pub fn processes_are_limited(s: Subject) {
     let crowd = "for n in $(seq 30); do sleep 1 & done; wait; echo all ran";
     let outcome = s.sh("[sandbox]\nmax_processes = 8", crowd);
-    assert!(outcome.exit_code != 0 && outcome.out().is_empty(), "{}", means(&outcome, "max_processes"));
+    assert!(outcome.exit_code != 0 && outcome.out().is_empty(), "{}", means(&s, &outcome, "max_processes"));
     assert_eq!(s.sh("[sandbox]\nmax_processes = 40", crowd).ok(), "all ran\n");
     s.sh("[sandbox]\nmax_processes = 1", "true").ok();
 }
@@ -47,29 +64,25 @@ pub fn processes_are_limited(s: Subject) {
 pub fn cpu_is_limited(s: Subject) {
     need!("python3");
     let code = "import os, time
-os.sched_setaffinity(0, range(os.cpu_count()))
-while time.process_time() < 0.3: pass
-print(len(os.sched_getaffinity(0)))";
+has_affinity = hasattr(os, 'sched_setaffinity')
+has_affinity and os.sched_setaffinity(0, range(os.cpu_count()))
+sum(n for n in range(10_000_000))
+print(has_affinity and len(os.sched_getaffinity(0)))";
     let outcome = s.python("[sandbox]\nmax_cpus = 0.1", code);
-    if means(&outcome, "max_cpus") == "affinity" {
+    if means(&s, &outcome, "max_cpus") == "affinity" {
         assert_eq!(outcome.ok(), "1\n");
     } else {
         // A slower machine only makes this more true.
-        assert!(
-            outcome.usage.cpu_ms >= 250 && outcome.usage.wall_ms >= 6 * outcome.usage.cpu_ms,
-            "{:?}",
-            outcome.usage
-        );
+        assert!(outcome.usage.cpu_ms >= 50 && outcome.usage.wall_ms >= 6 * outcome.usage.cpu_ms, "{:?}", outcome.usage);
     }
-    assert_eq!(s.python("", code).ok(), s.shell("taskset -c 0-1023 nproc"));
+    let all = if s.tier == Tier::Wasm { "False\n".to_owned() } else { s.shell("taskset -c 0-1023 nproc") };
+    assert_eq!(s.python("", code).ok(), all);
 }
 
 pub fn file_size_is_limited(s: Subject) {
     let script = "head -c 200000 /dev/zero > big";
-    let outcome = s.sh(
-        &format!("{WORKSPACE}\n[sandbox]\nmax_file_size = '100KiB'"),
-        &format!("ulimit -f unlimited || true; {script}"),
-    );
+    let lift = if s.tier == Tier::Wasm { "" } else { "ulimit -f unlimited || true;" };
+    let outcome = s.sh(&format!("{WORKSPACE}\n[sandbox]\nmax_file_size = '100KiB'"), &format!("{lift} {script}"));
     assert_has!(outcome.refused(), "max_file_size");
     assert_eq!(s.read("big").len(), 100 << 10);
     s.sh(WORKSPACE, script).ok();

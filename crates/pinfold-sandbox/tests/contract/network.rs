@@ -5,7 +5,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 
 use pinfold_testkit::{Server, assert_has, eventually, free_port, need, unique_sleep};
 
-use crate::subject::{OPEN, Subject, Text, WORKSPACE};
+use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE};
 
 const OFF: &str = "default = 'allow'\ndeny = ['network']";
 
@@ -49,14 +49,14 @@ pub fn off_means_no_udp(s: Subject) {
 
 pub fn off_means_no_dns(s: Subject) {
     need!("python3");
-    let look_up = "import socket; print(socket.gethostbyname('data.example.invalid'))";
+    let look_up = "import socket; print(socket.getaddrinfo('data.example.invalid', 80))";
     let outcome = s.python(OFF, look_up);
     assert_has!(outcome.failed(), "gaierror");
     assert_has!(outcome.refused(), "network:data.example.invalid is denied by `network` (pinfold.toml:2)");
-    assert_eq!(
-        s.sh(OFF, "tail -n +3 /proc/net/dev | cut -d: -f1 | grep -vE 'tunl|sit|gre|erspan|ip6|vti'").ok().trim(),
-        "lo"
-    );
+    if matches!(s.tier, Tier::Native | Tier::Docker) {
+        let devices = "tail -n +3 /proc/net/dev | cut -d: -f1 | grep -vE 'tunl|sit|gre|erspan|ip6|vti'";
+        assert_eq!(s.sh(OFF, devices).ok().trim(), "lo");
+    }
     // The answer comes from the sandbox, since no such name exists.
     assert_has!(s.python("allow = ['network:data.example.invalid']", look_up).ok(), "198.18.");
 }
@@ -228,7 +228,8 @@ while not os.path.exists('go'):
             answer = TcpStream::connect(("127.0.0.1", port)).and_then(std::io::read_to_string).ok();
             s.write("go", "");
         });
-        outcome.ok();
+        // On WASM it can't listen at all on a port that isn't published.
+        (answer.is_some() || s.tier != Tier::Wasm).then(|| outcome.ok());
         answer
     };
     assert_eq!(visit(WORKSPACE), None);

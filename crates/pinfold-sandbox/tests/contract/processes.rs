@@ -7,12 +7,17 @@ use pinfold_testkit::{assert_has, need, processes_with, unique_sleep};
 use crate::subject::{OPEN, Subject, Text, WORKSPACE};
 
 pub fn the_exit_code_and_both_streams_come_back(s: Subject) {
-    let outcome = s.sh(WORKSPACE, "echo out; echo err > /dev/stderr; exit 42");
+    let outcome = s.sh(WORKSPACE, "echo out; echo err >&2; exit 42");
     assert_eq!(
         (outcome.status, outcome.exit_code, outcome.out(), outcome.err()),
         (Status::Exited, 42, "out\n".into(), "err\n".into())
     );
     assert_eq!((outcome.usage.output_bytes, outcome.truncated), (8, false));
+    assert_eq!(s.python(WORKSPACE, "import os; os._exit(7)").exit_code, 7);
+}
+
+pub fn signals_and_streams_are_as_outside(s: Subject) {
+    assert_eq!(s.sh(WORKSPACE, "echo err > /dev/stderr").err(), "err\n");
     let outcome = s.sh(WORKSPACE, "kill -TERM $$");
     assert_eq!((outcome.status, outcome.exit_code), (Status::Signaled, 143));
     // SIGPIPE has its usual effect, though the host ignores it.
@@ -53,8 +58,15 @@ pub fn arguments_arrive_byte_for_byte(s: Subject) {
 pub fn input_arrives_whole(s: Subject) {
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 251) as u8).collect();
     let outcome = s.run(WORKSPACE, &Job { input: Input::Bytes(bytes.clone()), ..s.job(&["cat"]) });
-    assert!(outcome.stdout == bytes);
+    assert!(outcome.stdout == bytes, "{} bytes, and {}", outcome.stdout.len(), outcome.err());
     assert_eq!(s.sh(WORKSPACE, "cat").ok(), "");
+}
+
+pub fn a_timeout_ends_a_loop_and_a_sleep(s: Subject) {
+    for script in ["while :; do :; done", "sleep 600"] {
+        assert_eq!(s.sh("[sandbox]\ntimeout = '1s'", script).status, Status::Timeout);
+    }
+    s.sh("[sandbox]\ntimeout = 'none'", "sleep 1.1").ok();
 }
 
 pub fn a_timeout_ends_the_tree_and_keeps_the_output(s: Subject) {
@@ -66,7 +78,6 @@ pub fn a_timeout_ends_the_tree_and_keeps_the_output(s: Subject) {
         (Status::Timeout, 124, "so far\n".into(), true)
     );
     assert_eq!(processes_with(&sleep), 0);
-    s.sh("[sandbox]\ntimeout = 'none'", "sleep 2.1").ok();
 }
 
 pub fn the_run_ends_with_the_command_though_a_child_holds_its_output(s: Subject) {
@@ -131,7 +142,7 @@ pub fn a_session_home_is_kept(s: Subject) {
     let policy = "[sandbox]\nhome = 'session'";
     // What one call leaves there must not steer what pinfold writes for the next.
     let plant =
-        format!("echo kept > ~/a; rm ~/.gitconfig; ln -s {} ~/.gitconfig", s.path("../outside/planted").display());
+        format!("echo kept > ~/a; rm -f ~/.gitconfig; ln -s {} ~/.gitconfig", s.path("../outside/planted").display());
     s.run(policy, &in_home("one", &plant)).ok();
     assert_eq!(s.run(policy, &in_home("one", "cat ~/a")).ok(), "kept\n");
     assert!(!s.has("../outside/planted"));

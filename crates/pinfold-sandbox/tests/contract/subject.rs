@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use pinfold_policy::{Caller, SafetyPolicy};
-use pinfold_sandbox::{Executor, ExecutorError, Job, Outcome};
+use pinfold_policy::{Caller, ExecutorName, SafetyPolicy};
+use pinfold_sandbox::{Executor, Job, Outcome};
 use pinfold_testkit::{Site, eventually, missing};
 
 /// Forbids nothing, for the controls.
@@ -14,7 +14,17 @@ pub const OPEN: &str = r#"default = "allow""#;
 /// Opens the workspace and nothing else.
 pub const WORKSPACE: &str = r#"allow = ["file:."]"#;
 
+/// How the rules are held. The native executor has two tiers, and finds by itself which one works.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tier {
+    Native,
+    Fallback,
+    Docker,
+    Wasm,
+}
+
 pub struct Subject {
+    pub tier: Tier,
     pub executor: Arc<dyn Executor>,
     site: Site,
     pub parent: &'static str,
@@ -86,28 +96,54 @@ impl Text for Outcome {
 impl Subject {
     /// `None` if this machine can't run the executor.
     pub fn new(executor: impl Executor + 'static, parent: &'static str) -> Option<Self> {
-        let subject = Self { executor: Arc::new(executor), site: Site::under(parent), parent };
-        match subject.executor.run(&subject.job(&["true"]), &subject.safety(WORKSPACE)) {
-            Err(ExecutorError::Unavailable(cause)) => missing(&format!("a working sandbox ({cause})")),
-            _ => return Some(subject),
-        }
-        None
+        let subject = Self { tier: Tier::Native, executor: Arc::new(executor), site: Site::under(parent), parent };
+        // An executor that has no such program still says what it is, once it has run one.
+        let start = |command: &[&str]| subject.executor.run(&subject.job(command), &subject.safety(WORKSPACE));
+        let outcome = start(&["true"]).and_then(|it| if it.enforced.is_some() { Ok(it) } else { start(&["python3"]) });
+        let tier = match outcome.map(|outcome| outcome.enforced.unwrap().layers[0]) {
+            Ok("namespaces") => Tier::Native,
+            Ok("container") => Tier::Docker,
+            Ok("wasmtime") => Tier::Wasm,
+            Ok(_) => Tier::Fallback,
+            Err(cause) => {
+                missing(&format!("a working sandbox ({cause})"));
+                return None;
+            }
+        };
+        Some(Self { tier, ..subject })
     }
 
     /// The same executor, in a fresh site.
     pub fn afresh(&self) -> Self {
-        Self { executor: Arc::clone(&self.executor), site: Site::under(self.parent), parent: self.parent }
+        Self { executor: Arc::clone(&self.executor), site: Site::under(self.parent), ..*self }
     }
 
     pub fn job(&self, command: &[&str]) -> Job {
-        Job { command: command.iter().map(Into::into).collect(), folder: self.workspace.clone(), ..Job::default() }
+        let needs_a_shell = self.tier == Tier::Wasm && command[0] != "python3" && !command[0].contains('/');
+        let shell = ["python3", "-c", include_str!("sh.py")].into_iter().filter(|_| needs_a_shell);
+        Job {
+            command: shell.chain(command.iter().copied()).map(Into::into).collect(),
+            folder: self.workspace.clone(),
+            ..Job::default()
+        }
+    }
+
+    /// Those of the scripts that can be tried here at all. WASI has no modes, no `/proc` and no programs.
+    pub fn possible<'a>(&self, scripts: &[&'a str]) -> Vec<&'a str> {
+        let is_beyond_wasi = |script: &str| ["chmod", "/proc", "git "].iter().any(|word| script.contains(word));
+        scripts.iter().copied().filter(|script| self.tier != Tier::Wasm || !is_beyond_wasi(script)).collect()
     }
 
     pub fn safety(&self, policy: &str) -> SafetyPolicy {
         let policy = Arc::new(self.load(policy).unwrap_or_else(|error| panic!("{error}")));
         let mut safety = SafetyPolicy::new(&policy, Caller { tool: Some("run"), ..Caller::agent("default") });
+        safety.executor = match self.tier {
+            Tier::Native | Tier::Fallback => ExecutorName::Native,
+            Tier::Docker => ExecutorName::Docker,
+            Tier::Wasm => ExecutorName::Wasm,
+        };
         // So that a failure doesn't hang the suite.
-        safety.timeout.get_or_insert(Duration::from_secs(120));
+        safety.timeout.get_or_insert(Duration::from_secs(60));
         safety
     }
 

@@ -24,7 +24,8 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub(super) fn new(guard: Guard, name: &str, command: &[String], bounds: Bounds, mut safety: SafetyPolicy) -> Self {
+    pub(super) fn new(guard: Guard, name: &str, command: &[String], bounds: Bounds, safety: SafetyPolicy) -> Self {
+        let mut safety = safety.on(None);
         // These are limits on each call.
         (safety.timeout, safety.max_output, safety.max_output_chars) = (None, None, None);
         safety.allow_network.take_loans();

@@ -28,6 +28,7 @@ pub use self::served::{Ended, Pass, Served, Subject};
 pub use self::shell::LastFolder;
 pub use self::tokens::{TOKEN_PREFIX, Token};
 use crate::admit::Admission;
+pub use crate::doctor::set_up_wasm_python;
 use crate::review::{Case, Manner};
 pub use crate::screen::Screen;
 use crate::{Answer, Decision, Error, Guard, Request, Run};

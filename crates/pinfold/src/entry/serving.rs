@@ -108,7 +108,7 @@ impl<'a> Entry<'a> {
     /// The refusal of a request to a model, if the agent has no tokens left.
     pub fn lacks_tokens(self) -> Result<Option<Decision>, Error> {
         let (terms, mut books) = (self.0.terms(&self.0.agent), self.0.memory.books(&self.0.agent, &self.0.session));
-        Ok(meters::shortage(meters::for_tokens(&terms).iter(), &mut books)?)
+        Ok(meters::shortage(meters::for_amounts(&terms, &[(pinfold_policy::Resource::Tokens, 1)]).iter(), &mut books)?)
     }
 
     /// Denies a call that can't be judged, and logs that.

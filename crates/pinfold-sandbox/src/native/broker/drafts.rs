@@ -48,7 +48,7 @@ impl Broker {
     }
 
     /// A draft that was never saved stands for a file that the program thinks it has written.
-    pub(in crate::native) fn report_drafts(&self) {
+    pub(super) fn report_drafts(&self) {
         for (path, _) in lock(&self.drafts).drain() {
             self.refuse_name(Capability::FileWrite, path);
         }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 use std::{fs, thread};
@@ -17,11 +17,13 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use rustix::thread::ThreadNameSpaceType;
 
+use super::Loopback;
 use super::notice::{Notice, Reply};
 use crate::egress::{DialError, Egress, STAND_IN_MASK, STAND_IN_RANGE};
 use crate::native::sandbox::{Sandbox, Service};
 use crate::native::slots::{Slot, Slots};
 use crate::native::step::{Action, Need, Step};
+use crate::native::ushered::Usher;
 use crate::report::lock;
 
 const DNS_PORT: u16 = 53;
@@ -58,10 +60,27 @@ pub(crate) fn network_steps(reach: Reach) -> Vec<Step> {
     steps
 }
 
+/// The same sockets for an ushered sandbox. On a loopback address of its own they take any port, and DNS is over TCP.
+pub(crate) fn ushered_sockets(reach: Reach, usher: &Usher, own: Option<Loopback>, slots: &Slots) -> Result<()> {
+    for Step(action, need) in network_steps(reach) {
+        let Action::Socket { slot, family, kind, address: Some(address) } = action else { continue };
+        let (kind, address) = own.map_or((kind, address), |own| (SocketType::STREAM, (own.0, 0).into()));
+        let serve = || {
+            let socket = usher.socket(family.as_raw().into(), kind.as_raw() as i32 | libc::SOCK_CLOEXEC, 0)?;
+            net::bind(&socket, &address)?;
+            (kind == SocketType::STREAM).then(|| net::listen(&socket, 512)).transpose()?;
+            slots.put(slot, socket)
+        };
+        serve().or_else(|errno| if need == Need::Optional { Ok(()) } else { Err(errno) })?;
+    }
+    Ok(())
+}
+
 /// The variables that point clients at the proxy.
-pub(crate) fn proxy_variables() -> Environment {
+pub(crate) fn proxy_variables(own: Option<Loopback>) -> Environment {
+    let direct = own.iter().fold("localhost,127.0.0.1,::1".to_owned(), |all, own| format!("{all},{}", own.0));
     let proxy = format!("http://127.0.0.1:{PROXY_PORT}");
-    let values = [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", "localhost,127.0.0.1,::1")];
+    let values = [("http_proxy", &*proxy), ("https_proxy", &proxy), ("no_proxy", &direct)];
     let in_both_cases =
         |(name, value): (&str, &str)| [name.to_owned(), name.to_uppercase()].map(|name| (name.into(), value.into()));
     values.into_iter().flat_map(in_both_cases).collect()
@@ -75,13 +94,17 @@ pub(crate) struct Inet {
     /// The ports on which the sandbox has listened, and at which address.
     own: Mutex<HashMap<u16, IpAddr>>,
     published: Mutex<HashSet<u16>>,
+    /// The ports that the DNS and the proxy are known by, and those that they have.
+    services: Vec<(u16, u16)>,
 }
 
 impl Inet {
     /// Takes over the sockets that [`network_steps`] made, in the order DNS, proxy and the two relays.
     pub(crate) fn new(sandbox: &Arc<Sandbox>, sockets: [Option<OwnedFd>; 4]) -> (Arc<Self>, Vec<Service>) {
         let [dns, proxy, v4, v6] = sockets;
+        let port = |(known, socket): (u16, &Option<OwnedFd>)| Some((known, port_of(socket.as_ref()?).ok()?));
         let inet = Arc::new(Self {
+            services: [(DNS_PORT, &dns), (PROXY_PORT, &proxy)].into_iter().filter_map(port).collect(),
             sandbox: Arc::clone(sandbox),
             egress: Egress::new(sandbox.policy.allow_network.clone(), Arc::clone(&sandbox.report)),
             relays: Mutex::new([v4, v6].map(|relay| relay.map(TcpListener::from))),
@@ -89,7 +112,12 @@ impl Inet {
             published: Mutex::default(),
         });
         let (for_dns, for_proxy) = (Arc::clone(&inet), Arc::clone(&inet));
-        let dns = dns.map(|socket| Service::new(socket, move |socket| for_dns.serve_dns(&socket.into())));
+        let dns = dns.map(|socket| {
+            Service::new(socket, move |socket| match for_dns.sandbox.own_loopback {
+                Some(_) => for_dns.accept(&socket.into(), |inet, client| inet.egress.answer_stream(client)),
+                None => for_dns.serve_dns(&socket.into()),
+            })
+        });
         let proxy = proxy.map(|listener| {
             Service::new(listener, move |listener| {
                 for_proxy.accept(&listener.into(), |inet, client| inet.egress.proxy(client))
@@ -122,13 +150,34 @@ impl Inet {
         }
     }
 
-    /// `None` if the connection stays inside the sandbox.
+    /// `None` if the kernel keeps the connection inside the sandbox.
     pub(super) fn connect(
         self: &Arc<Self>,
         notice: &Notice,
         socket: &OwnedFd,
         address: SocketAddr,
     ) -> Result<Option<Reply>> {
+        let Some(own) = self.sandbox.own_loopback else { return self.lead_out(notice, socket, address) };
+        let service = self
+            .services
+            .iter()
+            .find(|(known, _)| *known == address.port() && address.ip().to_canonical().is_loopback());
+        let port = match service {
+            Some((_, port)) => *port,
+            None => match self.lead_out(notice, socket, address)? {
+                Some(reply) => return Ok(Some(reply)),
+                // A service of the host's that listens on every address would answer at the sandbox's too.
+                None if lock(&self.own).contains_key(&address.port()) && !host_listens_on(address, true) => {
+                    address.port()
+                }
+                None => return Err(Errno::CONNREFUSED),
+            },
+        };
+        net::connect(socket, &own.address(socket, port)?).map(|()| Some(Reply::Return(0)))
+    }
+
+    /// `None` if the connection is to stay inside.
+    fn lead_out(self: &Arc<Self>, notice: &Notice, socket: &OwnedFd, address: SocketAddr) -> Result<Option<Reply>> {
         let (endpoint, port) = (self.egress.endpoint(address), address.port());
         let is_loopback = Endpoint::from(address).host.known_address().is_some_and(|address| address.is_loopback());
         if sockopt::socket_type(socket)? != SocketType::STREAM {
@@ -142,7 +191,7 @@ impl Inet {
         let decision = self.sandbox.policy.allow_network.decide(Target::Endpoint(endpoint.clone()));
         if decision.verdict != Verdict::Allow {
             // A program that waits for its own server to come up isn't trying to get out.
-            if is_loopback && !host_listens_on(address) {
+            if is_loopback && !host_listens_on(address, false) {
                 return Ok(None);
             }
             self.sandbox.report.add(decision);
@@ -186,17 +235,22 @@ impl Inet {
         let relays = lock(&self.relays);
         let [v4, v6] = &*relays;
         let (relay, address) = match asked.ip().to_canonical() {
+            _ if let Some(own) = self.sandbox.own_loopback => {
+                sockopt::set_ipv6_v6only(socket, false).ok();
+                (v4, own.address(socket, 0)?.ip())
+            }
             IpAddr::V6(_) => (v6, Ipv6Addr::LOCALHOST.into()),
-            _ if is_stand_in => (v4, asked.ip()),
+            // A container's loopback doesn't have the stand-in addresses.
+            _ if is_stand_in && self.sandbox.init.usher.is_none() => (v4, asked.ip()),
             _ if asked.is_ipv6() => (v4, Ipv4Addr::LOCALHOST.to_ipv6_mapped().into()),
             _ => (v4, Ipv4Addr::LOCALHOST.into()),
         };
         let relay = relay.as_ref().ok_or(Errno::NETUNREACH)?;
-        let connected = match net::connect(socket, &SocketAddr::new(address, RELAY_PORT)) {
+        let connected = match net::connect(socket, &SocketAddr::new(address, port_of(relay)?)) {
             result @ (Ok(()) | Err(Errno::INPROGRESS)) => result,
             Err(errno) => return Err(errno),
         };
-        let port = SocketAddr::try_from(net::getsockname(socket)?)?.port();
+        let port = port_of(socket)?;
         while poll(&mut [PollFd::new(relay, PollFlags::IN)], Some(&ACCEPT_WAIT)) != Ok(0) {
             let (inner, peer) = relay.accept().map_err(|error| errno(DialError::Failed(error)))?;
             if peer.port() == port {
@@ -208,6 +262,7 @@ impl Inet {
 
     /// Notes the port as the sandbox's own, and publishes it on the host's loopback if the rules say so.
     pub(super) fn listen(self: &Arc<Self>, socket: &OwnedFd, backlog: i32) -> Result<()> {
+        self.sandbox.own_loopback.map(|own| own.claim(socket)).transpose()?;
         // A socket that isn't bound gets its port by listening.
         net::listen(socket, backlog)?;
         let address = SocketAddr::try_from(net::getsockname(socket)?)?;
@@ -237,14 +292,22 @@ impl Inet {
     /// Passes a connection to a published port on to the server inside.
     fn admit(&self, outer: TcpStream, port: u16) -> io::Result<()> {
         let address = SocketAddr::new(*lock(&self.own).get(&port).ok_or(io::ErrorKind::NotFound)?, port);
-        let action =
-            Action::Socket { slot: Slot::Result, family: family_of(address), kind: SocketType::STREAM, address: None };
-        let mut slots = Slots::new();
-        self.sandbox.init.enter(ThreadNameSpaceType::NETWORK, &[Step(action, Need::Always)], &slots)?;
-        let inner = slots.take(Slot::Result).ok_or(Errno::BADF)?;
+        let (family, mut slots) = (family_of(address), Slots::new());
+        let inner = match &self.sandbox.init.usher {
+            Some(usher) => usher.socket(family.as_raw().into(), libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0)?,
+            None => {
+                let action = Action::Socket { slot: Slot::Result, family, kind: SocketType::STREAM, address: None };
+                self.sandbox.init.enter(ThreadNameSpaceType::NETWORK, &[Step(action, Need::Always)], &slots)?;
+                slots.take(Slot::Result).ok_or(Errno::BADF)?
+            }
+        };
         net::connect(&inner, &address)?;
         self.egress.relays.join(inner.into(), outer)
     }
+}
+
+fn port_of(socket: impl AsFd) -> Result<u16> {
+    Ok(SocketAddr::try_from(net::getsockname(socket)?)?.port())
 }
 
 fn family_of(address: SocketAddr) -> AddressFamily {
@@ -258,10 +321,10 @@ fn errno(error: DialError) -> Errno {
     }
 }
 
-fn host_listens_on(address: SocketAddr) -> bool {
+fn host_listens_on(address: SocketAddr, is_for_every_address: bool) -> bool {
     const LISTENING: &str = "0A";
-    let suffix = format!(":{:04X}", address.port());
-    let v4 = address.ip().to_canonical().is_ipv4().then_some("/proc/net/tcp");
+    let suffix = format!("{}:{:04X}", if is_for_every_address { "00000000" } else { "" }, address.port());
+    let v4 = (is_for_every_address || address.ip().to_canonical().is_ipv4()).then_some("/proc/net/tcp");
     v4.into_iter().chain(["/proc/net/tcp6"]).flat_map(fs::File::open).any(|table| {
         let lines = BufReader::new(table).lines().map_while(io::Result::ok).skip(1);
         // The kernel lists these first.

@@ -7,29 +7,35 @@
 mod blind;
 mod drafts;
 mod inet;
+mod loopback;
 mod names;
 mod notice;
 mod removal;
+mod steward;
 mod unix;
 mod witness;
 
 use std::ffi::c_long;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use rustix::event::PollFlags;
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, sockopt};
+use rustix::net::{AddressFamily, SocketType, sockopt};
 
-pub(super) use self::inet::{Inet, network_steps, proxy_variables};
+pub(super) use self::inet::{Inet, network_steps, proxy_variables, ushered_sockets};
+pub(super) use self::loopback::Loopback;
 pub(super) use self::names::NAME_CALLS;
 use self::notice::{Notice, Reply};
+pub(super) use self::steward::{CALLS, Steward, When};
 use super::landlock::Abi;
 use super::plan::Brokered;
 use super::sandbox::{Sandbox, Service};
 use super::sys;
-use crate::outcome::Violation;
+use crate::outcome::{Status, Violation};
+use crate::report::lock;
 
 #[cfg(target_arch = "x86_64")]
 pub(super) const FORKS: &[c_long] = &[libc::SYS_clone, libc::SYS_fork, libc::SYS_vfork];
@@ -47,12 +53,26 @@ pub(super) struct Broker {
     own_sockets: Mutex<unix::OwnSockets>,
     names: Mutex<names::Names>,
     drafts: Mutex<drafts::Drafts>,
+    steward: Option<Mutex<Steward>>,
 }
 
 impl Broker {
-    pub(super) fn new(sandbox: &Arc<Sandbox>, abi: Abi, inet: Option<Arc<Inet>>, brokered: Brokered) -> Arc<Self> {
+    pub(super) fn new(
+        sandbox: &Arc<Sandbox>,
+        abi: Abi,
+        inet: Option<Arc<Inet>>,
+        brokered: Brokered,
+        steward: Option<Steward>,
+    ) -> Arc<Self> {
         let (own_sockets, names) = (Mutex::new(unix::OwnSockets::new()), Mutex::new(names::Names::new(brokered)));
-        Arc::new(Self { sandbox: Arc::clone(sandbox), abi, inet, own_sockets, names, drafts: Mutex::default() })
+        let (drafts, steward) = (Mutex::default(), steward.map(Mutex::new));
+        Arc::new(Self { sandbox: Arc::clone(sandbox), abi, inet, own_sockets, names, drafts, steward })
+    }
+
+    /// Clears up, once none of the sandbox's processes is left.
+    pub(super) fn finish(&self) {
+        self.report_drafts();
+        self.steward.iter().for_each(|steward| lock(steward).finish());
     }
 
     pub(super) fn service(self: Arc<Self>, notices: OwnedFd) -> Service {
@@ -61,8 +81,12 @@ impl Broker {
 
     fn serve(self: Arc<Self>, notices: &Arc<OwnedFd>) {
         notice::wake_in_step(notices.as_fd());
+        // It acts for the sandbox, so it must be able to do no more than that may.
+        if self.steward.is_some() && super::ids::keep_only_roots().is_err() {
+            return self.sandbox.stop(Status::Stopped, "pinfold couldn't give up its capabilities");
+        }
         while self.sandbox.wait_for(notices, PollFlags::IN).is_some_and(|events| events.contains(PollFlags::IN)) {
-            let Ok(notice) = Notice::receive(notices) else { continue };
+            let Ok(notice) = Notice::receive(notices, self.sandbox.init.usher.clone()) else { continue };
             let reply = match notice.number() {
                 libc::SYS_connect => {
                     let broker = Arc::clone(&self);
@@ -76,22 +100,45 @@ impl Broker {
                     self.sandbox.report.add(Violation::new("allow_subprocess", reason));
                     Err(Errno::PERM)
                 }
-                _ => self.name_call(&notice),
+                _ => match &self.steward {
+                    Some(steward) => {
+                        lock(steward).serve(notice);
+                        continue;
+                    }
+                    None => self.name_call(&notice),
+                },
             };
             notice.reply(reply);
         }
     }
 
+    /// The socket that a call is on, and the path that the steward has seen it bound to.
+    fn socket(&self, notice: &Notice) -> Result<(OwnedFd, Option<PathBuf>)> {
+        self.steward.as_ref().map_or_else(|| Ok((notice.descriptor(0)?, None)), |steward| lock(steward).socket(notice))
+    }
+
+    fn release(&self, socket: &OwnedFd) {
+        self.steward.iter().for_each(|steward| lock(steward).release(socket));
+    }
+
     fn connect(&self, notice: &Notice) -> Result<Reply> {
-        let socket = notice.descriptor(0)?;
-        let length = usize::try_from(notice.int(2)).ok().filter(|length| *length <= MAX_ADDRESS).ok_or(Errno::INVAL)?;
-        let address = notice.bytes(1, length)?;
+        let (socket, _) = self.socket(notice)?;
+        let reply = self.connect_socket(notice, &socket);
+        if matches!(reply, Ok(_) | Err(Errno::INPROGRESS)) && sockopt::socket_type(&socket)? != SocketType::DGRAM {
+            self.release(&socket);
+        }
+        reply
+    }
+
+    fn connect_socket(&self, notice: &Notice, socket: &OwnedFd) -> Result<Reply> {
+        let address = address_of(notice)?;
         let (family, rest) = address.split_first_chunk().ok_or(Errno::INVAL)?;
         let family = AddressFamily::from_raw(u16::from_ne_bytes(*family));
-        let handled = match (sockopt::socket_domain(&socket)?, &self.inet) {
-            (AddressFamily::UNIX, _) if family == AddressFamily::UNIX => self.connect_unix(notice, &socket, rest)?,
+        let handled = match (sockopt::socket_domain(socket)?, &self.inet) {
+            (AddressFamily::UNIX, _) if family == AddressFamily::UNIX => self.connect_unix(notice, socket, rest)?,
             (AddressFamily::INET | AddressFamily::INET6, Some(inet)) => match ip_address(family, rest) {
-                Some(address) => inet.connect(notice, &socket, address)?,
+                Some(address) => inet.connect(notice, socket, address)?,
+                None if self.sandbox.own_loopback.is_some() => return Err(Errno::AFNOSUPPORT),
                 None => None,
             },
             _ => None,
@@ -104,14 +151,28 @@ impl Broker {
     }
 
     fn listen(&self, notice: &Notice) -> Result<Reply> {
-        let socket = notice.descriptor(0)?;
+        let (socket, path) = match self.socket(notice) {
+            // It listens already.
+            Err(Errno::ISCONN) => return Ok(Reply::Return(0)),
+            found => found?,
+        };
         match (sockopt::socket_domain(&socket)?, &self.inet) {
-            (AddressFamily::UNIX, _) => self.adopt_unix(notice, &socket),
+            (AddressFamily::UNIX, _) => self.adopt_unix(notice, &socket, path),
             (AddressFamily::INET | AddressFamily::INET6, Some(inet)) => inet.listen(&socket, notice.int(1))?,
             _ => {}
         }
-        Ok(Reply::Continue)
+        if self.steward.is_none() {
+            return Ok(Reply::Continue);
+        }
+        rustix::net::listen(&socket, notice.int(1))?;
+        self.release(&socket);
+        Ok(Reply::Return(0))
     }
+}
+
+/// The bytes of the `sockaddr` that a call is given.
+fn address_of(notice: &Notice) -> Result<Vec<u8>> {
+    notice.bytes(1, usize::try_from(notice.int(2)).ok().filter(|length| *length <= MAX_ADDRESS).ok_or(Errno::INVAL)?)
 }
 
 /// Reads what follows the family in a `sockaddr_in` or a `sockaddr_in6`.

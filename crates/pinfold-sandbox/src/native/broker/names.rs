@@ -102,7 +102,7 @@ pub(crate) const NAME_CALLS: &[NameCall] = &[
     call(libc::SYS_rename, Some(Name(None, 0)), Creates::Other(Name(None, 1))),
 ];
 
-const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
+pub(super) const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 
 pub(super) struct Names {
     brokered: Brokered,

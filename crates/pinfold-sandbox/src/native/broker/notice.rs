@@ -2,8 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::ffi::{OsString, c_long};
+use std::cell::{Cell, OnceCell};
+use std::ffi::{OsString, c_long, c_ulong};
 use std::fs::{self, File};
 use std::mem;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -16,9 +16,11 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
+pub(super) use crate::files::path_of;
 use crate::native::sandbox::Sandbox;
 use crate::native::slots::Slot;
 use crate::native::sys::check;
+use crate::native::ushered::Usher;
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 /// No page is smaller, so a read that stays within such a block can't run into an unmapped one.
@@ -36,6 +38,10 @@ pub(super) struct Notice {
     notices: Arc<OwnedFd>,
     raw: libc::seccomp_notif,
     is_answered: Cell<bool>,
+    /// Opens the caller's memory, where no system call for that may be used.
+    usher: Option<Arc<Usher>>,
+    memory: OnceCell<Result<File>>,
+    status: OnceCell<String>,
 }
 
 /// Asks the kernel to switch straight between the caller and the broker, where it can.
@@ -45,14 +51,15 @@ pub(super) fn wake_in_step(notices: BorrowedFd<'_>) {
 }
 
 impl Notice {
-    pub(super) fn receive(notices: &Arc<OwnedFd>) -> Result<Self> {
+    pub(super) fn receive(notices: &Arc<OwnedFd>, usher: Option<Arc<Usher>>) -> Result<Self> {
         // SAFETY: The struct is plain data, which the kernel wants zeroed and then fills in.
         let raw = unsafe {
             let mut raw: libc::seccomp_notif = mem::zeroed();
             check(libc::ioctl(notices.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut raw))?;
             raw
         };
-        Ok(Self { notices: Arc::clone(notices), raw, is_answered: Cell::new(false) })
+        let (memory, status) = Default::default();
+        Ok(Self { notices: Arc::clone(notices), raw, is_answered: Cell::new(false), usher, memory, status })
     }
 
     pub(super) fn reply(&self, reply: Result<Reply>) {
@@ -70,9 +77,20 @@ impl Notice {
 
     /// Gives the caller a copy of `fd`, as a new descriptor or in place of one.
     pub(super) fn install(&self, fd: BorrowedFd<'_>, in_place_of: Option<i32>, cloexec: bool) -> Result<i32> {
+        self.add(fd, in_place_of.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD), in_place_of, cloexec)
+    }
+
+    /// Answers with a copy of `fd`, as a call with these flags would make it.
+    pub(super) fn give(&self, fd: impl AsFd, flags: OFlags) -> Result<Reply> {
+        let number = self.add(fd.as_fd(), libc::SECCOMP_ADDFD_FLAG_SEND, None, flags.contains(OFlags::CLOEXEC))?;
+        self.is_answered.set(true);
+        Ok(Reply::Return(number.into()))
+    }
+
+    fn add(&self, fd: BorrowedFd<'_>, flags: c_ulong, in_place_of: Option<i32>, cloexec: bool) -> Result<i32> {
         let request = libc::seccomp_notif_addfd {
             id: self.raw.id,
-            flags: in_place_of.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            flags: flags as u32,
             srcfd: fd.as_raw_fd() as u32,
             newfd: in_place_of.unwrap_or(0) as u32,
             newfd_flags: if cloexec { libc::O_CLOEXEC as u32 } else { 0 },
@@ -95,7 +113,7 @@ impl Notice {
         self.raw.data.nr.into()
     }
 
-    fn argument(&self, number: usize) -> u64 {
+    pub(super) fn argument(&self, number: usize) -> u64 {
         self.raw.data.args.get(number).copied().unwrap_or(0)
     }
 
@@ -108,19 +126,49 @@ impl Notice {
         format!("/proc/{}/{name}", self.raw.pid).into()
     }
 
+    /// The link to its folder, or to one of its descriptors.
+    pub(super) fn link_to(&self, fd: i32) -> PathBuf {
+        if fd == libc::AT_FDCWD { self.about("cwd") } else { self.about(&format!("fd/{fd}")) }
+    }
+
+    fn status(&self, key: &str) -> Result<&str> {
+        let read = || String::from_utf8_lossy(&fs::read(self.about("status")).unwrap_or_default()).into_owned();
+        self.status.get_or_init(read).lines().find_map(|line| line.strip_prefix(key)).ok_or(Errno::SRCH)
+    }
+
+    /// One of its ids, as the host knows it or as it does `inside` its own namespace.
+    pub(super) fn own_id(&self, key: &str, inside: bool) -> Result<u32> {
+        let mut ids = self.status(key)?.split_whitespace();
+        if inside { ids.last() } else { ids.next() }.and_then(|id| id.parse().ok()).ok_or(Errno::SRCH)
+    }
+
+    /// `mode` under its umask.
+    pub(super) fn masked(&self, mode: i32) -> Result<Mode> {
+        let umask = u32::from_str_radix(self.status("Umask:")?.trim(), 8).map_err(|_| Errno::SRCH)?;
+        Ok(Mode::from_raw_mode(mode as u32 & !umask))
+    }
+
+    fn memory(&self) -> Result<&File> {
+        let open = || match self.usher.as_ref().filter(|usher| usher.is_apart()) {
+            Some(usher) => usher.memory(self.own_id("NSpid:", true)?).map(File::from),
+            None => File::options().read(true).write(true).open(self.about("mem")).map_err(|_| Errno::ACCESS),
+        };
+        self.memory.get_or_init(|| self.if_waiting(open()?)).as_ref().map_err(|errno| *errno)
+    }
+
     /// A copy of the descriptor that an argument names.
     pub(super) fn descriptor(&self, number: usize) -> Result<OwnedFd> {
         let open = |pid: u32| pidfd_open(Pid::from_raw(pid as i32).ok_or(Errno::SRCH)?, PidfdFlags::empty());
-        let process = open(self.raw.pid).or_else(|_| {
-            // The caller is a thread other than its process's first.
-            let status = fs::read_to_string(self.about("status")).unwrap_or_default();
-            open(status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok()).ok_or(Errno::SRCH)?)
-        })?;
+        // The caller may be a thread other than its process's first.
+        let process = open(self.raw.pid).or_else(|_| open(self.own_id("NStgid:", false)?))?;
         pidfd_getfd(self.if_waiting(process)?, self.int(number), PidfdGetfdFlags::empty())
     }
 
     fn read(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let mut bytes = vec![0_u8; length];
+        if self.usher.is_some() {
+            return self.memory()?.read_exact_at(&mut bytes, address).map(|()| bytes).map_err(|_| Errno::FAULT);
+        }
         let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: length };
         let remote = libc::iovec { iov_base: address as *mut _, iov_len: length };
         // SAFETY: The kernel writes at most `length` bytes here. The other address is in the caller.
@@ -150,8 +198,7 @@ impl Notice {
 
     /// Writes where an argument points.
     pub(super) fn write(&self, number: usize, bytes: &[u8]) -> Result<()> {
-        let memory = File::options().write(true).open(self.about("mem")).map_err(|_| Errno::FAULT)?;
-        self.if_waiting(memory)?.write_all_at(bytes, self.argument(number)).map_err(|_| Errno::FAULT)
+        self.memory()?.write_all_at(bytes, self.argument(number)).map_err(|_| Errno::FAULT)
     }
 
     /// Makes `path` absolute, from the caller's folder or from the one that `folder` is a descriptor of.
@@ -159,8 +206,7 @@ impl Notice {
         if path.is_absolute() {
             return Ok(path.to_owned());
         }
-        let link = if folder == libc::AT_FDCWD { self.about("cwd") } else { self.about(&format!("fd/{folder}")) };
-        Ok(fs::read_link(link).map_err(|_| Errno::BADF)?.join(path))
+        Ok(fs::read_link(self.link_to(folder)).map_err(|_| Errno::BADF)?.join(path))
     }
 }
 
@@ -181,12 +227,8 @@ pub(super) fn follow(sandbox: &Sandbox, path: &Path) -> Result<(OwnedFd, PathBuf
     Ok((file, real))
 }
 
-/// A path that leads to exactly this open file.
-pub(super) fn path_of(file: &impl AsFd) -> String {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
-}
-
 /// Whether a file is in one of the sandbox's private folders.
 pub(super) fn is_private(sandbox: &Sandbox, file: &OwnedFd) -> Result<bool> {
-    Ok(rustix::fs::fstat(file)?.st_dev == rustix::fs::fstat(sandbox.slots.get(Slot::Stage)?)?.st_dev)
+    Ok(sandbox.init.usher.is_none()
+        && rustix::fs::fstat(file)?.st_dev == rustix::fs::fstat(sandbox.slots.get(Slot::Stage)?)?.st_dev)
 }

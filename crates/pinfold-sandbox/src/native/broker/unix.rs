@@ -66,8 +66,8 @@ fn remember<T>(list: &mut VecDeque<T>, item: T) {
 }
 
 impl Broker {
-    /// Notes a socket that is about to listen as the sandbox's own.
-    pub(super) fn adopt_unix(&self, notice: &Notice, socket: &OwnedFd) {
+    /// Notes a socket that is about to listen as the sandbox's own. A steward knows where that was `bound`.
+    pub(super) fn adopt_unix(&self, notice: &Notice, socket: &OwnedFd, bound: Option<PathBuf>) {
         let Some(address) = net::getsockname(socket).ok().and_then(|any| SocketAddrUnix::try_from(any).ok()) else {
             return;
         };
@@ -77,7 +77,8 @@ impl Broker {
         } else if let Some(path) = address.path_bytes() {
             // The path may lead elsewhere by now. Where the kernel won't name the file, it must at least be new.
             let by_path = || {
-                let path = notice.absolute(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path))).ok()?;
+                let spelled = || notice.absolute(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path))).ok();
+                let path = if self.steward.is_some() { bound } else { spelled() }?;
                 let (folder, _) = follow(&self.sandbox, path.parent()?).ok()?;
                 let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
                 let file = rustix::fs::openat(folder, path.file_name()?, flags, Mode::empty()).ok()?;
@@ -153,7 +154,7 @@ impl Broker {
             rustix::fs::fcntl_setfl(&outer, rustix::fs::fcntl_getfl(socket)?)?;
             notice.install(outer.as_fd(), Some(notice.int(0)), is_cloexec(notice, notice.int(0)))?;
             Ok(Some(Reply::Return(0)))
-        } else if self.inet.is_some()
+        } else if self.inet.is_some() && self.sandbox.own_loopback.is_none()
             || kind == SocketType::DGRAM && self.abi.guards_sockets()
             || lock(&self.own_sockets).has_name(name)
         {

@@ -115,6 +115,27 @@ impl Cgroups {
         joined
     }
 
+    /// Those that `process` is in, where they have a limit of the kind that is wanted. An engine may have ignored one.
+    pub(super) fn of(process: Pid, wanted: Wanted) -> Self {
+        let (process, is_v2) =
+            (process.as_raw_nonzero().to_string(), Path::new(ROOT).join("cgroup.controllers").exists());
+        let limited = |controller| {
+            let (files, most) = match controller {
+                Controller::Memory => (["memory.limit_in_bytes", "memory.max"], wanted.memory?),
+                Controller::Cpu => (["cpu.cfs_quota_us", "cpu.max"], (wanted.cpus? * PERIOD).ceil() as u64),
+                // The usher counts too.
+                Controller::Pids => (["pids.max"; 2], wanted.tasks? + 1),
+            };
+            let is_limited = |folder: &&Path| {
+                let text = fs::read_to_string(folder.join(files.get(usize::from(is_v2))?)).ok()?;
+                text.split_whitespace().next()?.parse::<u64>().ok().filter(|limit| *limit <= most)
+            };
+            let own = folder_of(&process, (!is_v2).then_some(controller))?;
+            Some((controller, own.ancestors().take(2).find(|folder| is_limited(folder).is_some())?.to_owned(), is_v2))
+        };
+        Self(wanted.controllers().filter_map(limited).collect())
+    }
+
     /// The scope is this run's to divide. Its controllers can be handed down once it holds no process itself.
     fn add_in_scope(&mut self, scope: &Path, process: Pid, wanted: Wanted) {
         let inner = scope.join("run");
@@ -173,6 +194,7 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
+        // The kernel leaves an engine's, which still holds the usher.
         for (_, folder, _) in &self.0 {
             fs::remove_dir(folder).ok();
         }

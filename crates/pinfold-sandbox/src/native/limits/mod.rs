@@ -16,7 +16,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use self::cgroup::{Cgroups, Controller, Wanted};
 use super::sandbox::Sandbox;
 use crate::executor::ExecutorError;
-use crate::outcome::{Status, Violation};
+use crate::outcome::{Status, Violation, starved};
 
 /// Below this the kernel could run out of memory while process 1 still shares the host's, and kill the host with it.
 const MIN_MEMORY: u64 = 4 << 20;
@@ -25,23 +25,32 @@ const HEADROOM: u64 = 4 << 30;
 const CGROUP_TICK: Duration = Duration::from_millis(50);
 const WATCHER_TICK: Duration = Duration::from_millis(10);
 
+/// How a sandbox comes by its limits.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Means {
+    /// It is put in a cgroup if it `may` be. Only in a user namespace does the rlimit on processes count its own alone.
+    Own { may_use_cgroups: bool, has_namespaces: bool },
+    /// Its container's engine has put it in one.
+    Given,
+}
+
 pub(super) struct Limits {
     wanted: Wanted,
     max_file_size: Option<u64>,
-    may_use_cgroups: bool,
+    means: Means,
     cgroups: Cgroups,
     /// The most memory that the watcher has seen.
     peak: u64,
 }
 
 impl Limits {
-    pub(super) fn new(policy: &SafetyPolicy, may_use_cgroups: bool) -> Result<Self, ExecutorError> {
+    pub(super) fn new(policy: &SafetyPolicy, means: Means) -> Result<Self, ExecutorError> {
         if policy.max_memory.is_some_and(|memory| memory < MIN_MEMORY) {
             return Err(ExecutorError::Unenforceable(format!("`max_memory` below {}", ByteSize(MIN_MEMORY))));
         }
         let tasks = policy.max_processes.map(u64::from);
         let wanted = Wanted { memory: policy.max_memory, cpus: policy.max_cpus, tasks };
-        Ok(Self { wanted, max_file_size: policy.max_file_size, may_use_cgroups, cgroups: Cgroups::default(), peak: 0 })
+        Ok(Self { wanted, max_file_size: policy.max_file_size, means, cgroups: Cgroups::default(), peak: 0 })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -50,9 +59,11 @@ impl Limits {
 
     /// Puts the limits on the command, before its program starts.
     pub(super) fn apply(&mut self, command: Pid) -> io::Result<()> {
-        if self.may_use_cgroups {
-            self.cgroups = Cgroups::join(command, self.wanted);
-        }
+        self.cgroups = match self.means {
+            Means::Own { may_use_cgroups: true, .. } => Cgroups::join(command, self.wanted),
+            Means::Own { .. } => Cgroups::default(),
+            Means::Given => Cgroups::of(command, self.wanted),
+        };
         let lower = |resource, limit: u64| {
             let limit = Some(getrlimit(resource).maximum.map_or(limit, |maximum| maximum.min(limit)));
             prlimit(Some(command), resource, Rlimit { current: limit, maximum: limit }).map(drop)
@@ -60,7 +71,10 @@ impl Limits {
         let left = self.without_cgroup();
         self.max_file_size.map(|size| lower(Resource::Fsize, size)).transpose()?;
         left.memory.map(|memory| lower(Resource::Data, memory.saturating_add(HEADROOM))).transpose()?;
-        left.tasks.map(|tasks| lower(Resource::Nproc, tasks)).transpose()?;
+        left.tasks
+            .filter(|_| matches!(self.means, Means::Own { has_namespaces: true, .. }))
+            .map(|tasks| lower(Resource::Nproc, tasks))
+            .transpose()?;
         if let Some(cpus) = left.cpus {
             let (own, mut some) = (sched_getaffinity(None)?, CpuSet::new());
             let usable: Vec<usize> = (0..CpuSet::MAX_CPU).filter(|cpu| own.is_set(*cpu)).collect();
@@ -107,12 +121,7 @@ impl Limits {
             }
         }
         if let Some(limit) = self.wanted.memory.filter(|_| is_out_of_memory) {
-            exceed(
-                sandbox,
-                Status::OutOfMemory,
-                "max_memory",
-                &format!("it needed more than {} (`max_memory`)", ByteSize(limit)),
-            );
+            exceed(sandbox, Status::OutOfMemory, "max_memory", &starved(limit));
         }
         if self.cgroups.has_refused_a_task() {
             sandbox.report.add(Violation::new("max_processes", "a process or a thread was refused by `max_processes`"));
@@ -134,9 +143,10 @@ impl Limits {
                     "is checked every 10 ms, and misses what the kernel holds for the run",
                 ),
                 Controller::Cpu => ("max_cpus", "affinity", "is rounded up to whole CPUs"),
-                Controller::Pids => {
+                Controller::Pids if matches!(self.means, Means::Own { has_namespaces: true, .. }) => {
                     ("max_processes", "rlimit and watcher", "is an rlimit, and for root a check every 10 ms")
                 }
+                Controller::Pids => ("max_processes", "watcher", "is checked every 10 ms"),
             };
             let version = self.cgroups.version(controller);
             means.insert(key, version.unwrap_or(instead));

@@ -1,8 +1,7 @@
-//! Measures a sandbox's processes through its own `/proc`, where no cgroup counts for it.
+//! Measures a sandbox's processes through `/proc`, where no cgroup counts for it.
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -19,15 +18,11 @@ pub(super) struct Measure {
 
 /// Pages that processes share count once for each, unless that would put them past `limit`.
 pub(super) fn measure(sandbox: &Sandbox, limit: Option<u64>) -> Measure {
-    let (Ok(view), Ok(stage)) = (sandbox.slots.get(Slot::View), sandbox.slots.get(Slot::Stage)) else {
-        return Measure::default();
-    };
-    let entries = fs::read_dir(format!("/proc/self/fd/{}/proc", view.as_raw_fd())).into_iter().flatten().flatten();
-    let is_process = |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit);
-    let processes: Vec<PathBuf> = entries.filter(is_process).map(|entry| entry.path()).collect();
-    // The private folders are memory too.
-    let files = fstatvfs(stage).map_or(0, |stage| (stage.f_blocks - stage.f_bfree) * stage.f_frsize)
-        + limit.map_or(0, |_| memory_files(&processes));
+    let processes = sandbox.processes();
+    // The private folders are memory too, unless it has no mounts.
+    let files =
+        sandbox.slots.get(Slot::Stage).and_then(fstatvfs).map_or(0, |it| (it.f_blocks - it.f_bfree) * it.f_frsize)
+            + limit.map_or(0, |_| memory_files(&processes));
     let read = |path: PathBuf| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
 
     let statuses: Vec<String> = processes.iter().map(|process| read(process.join("status"))).collect();

@@ -3,8 +3,8 @@
 //! The sandbox keeps the host's tree, so a denied file is refused rather than missing. Landlock opens what is
 //! allowed. It can't take anything away beneath an open folder, so mounts do that: see `tree`.
 
-mod etc;
 mod home;
+mod stage;
 mod system;
 mod tree;
 
@@ -99,6 +99,7 @@ impl Plan {
         planner.make(&Place::stage(MASKS), Entry::Folder(0o700), Need::Optional);
         planner.make(&mask(true), Entry::Folder(0), Need::Always);
         planner.make(&mask(false), closed_file(), Need::Always);
+        planner.stage()?;
         planner.whole_tree(is_writable);
         planner.etc(reach);
         planner.home(reach)?;
@@ -107,6 +108,10 @@ impl Plan {
         // copy of the tree gets that without making the folder a mount of its own, which would break renames into it.
         for (path, is_folder) in std::mem::take(&mut planner.pins) {
             planner.bind(mask(is_folder), Place::host(path), READ_ONLY, Need::IfPresent);
+        }
+        // The broker would act on the real files.
+        if job.stage.is_some() {
+            (planner.plan.brokered, planner.plan.narrowed) = Default::default();
         }
         let denies_new_names =
             planner.plan.is_anything_writable && (job.channel.is_some() || policy.allow_filesystem.denies_new_names());
@@ -143,6 +148,17 @@ impl Planner<'_> {
         self.push(Action::Bind { from, to, set, clear: MountAttrFlags::empty() }, need);
     }
 
+    /// Mounts an overlay of the host's folder `lower`. The stage's folder `layers` has its `upper` and its `work`.
+    fn overlay(&mut self, lower: &Path, layers: &str, to: Place, need: Need) {
+        let own = format!("{layers}-lower");
+        self.make(&Place::stage(&own), Entry::Folder(0o755), Need::Always);
+        self.bind(Place::host(lower), Place::stage(&own), READ_ONLY, need);
+        let layers =
+            [(c"lowerdir", own), (c"upperdir", format!("{layers}/upper")), (c"workdir", format!("{layers}/work"))];
+        let options = layers.into_iter().map(|(key, path)| (key, Some(c_string(path)))).chain([(c"userxattr", None)]);
+        self.push(Action::Mount { kind: c"overlay", options: options.collect(), to, flags: WRITABLE }, need);
+    }
+
     /// A rule that can't be added only leaves something closed.
     fn allow(&mut self, path: impl AsRef<Path>, rights: Rights, is_folder: bool) {
         let bits = self.abi.bits(rights, is_folder);
@@ -155,13 +171,6 @@ impl Planner<'_> {
     fn publish(&mut self, at: &Place, content: Vec<u8>) {
         self.make(at, Entry::File(0o444, content), Need::Always);
         self.push(Action::Allow { at: at.clone(), bits: self.abi.bits(Rights::READ, false) }, Need::Always);
-    }
-
-    /// Whether a deny names the file, by this spelling or where it leads.
-    fn is_singled_out(&self, file: &Path) -> bool {
-        let files = &self.policy.allow_filesystem;
-        let denied = |path: &Path| (files.at(path).forbidden - files.root().forbidden).contains(Access::READ);
-        denied(file) || file.canonicalize().is_ok_and(|real| denied(&real))
     }
 
     fn set(&mut self, variable: &str, value: impl Into<std::ffi::OsString>) {

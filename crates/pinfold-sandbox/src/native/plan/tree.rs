@@ -112,7 +112,12 @@ impl<'a> Planner<'a> {
         // where the read-only mount holds it back.
         let granted = above.granted | wanted | if awaits && !is_writable { Rights::WRITE } else { Rights::empty() };
         let bits = self.abi.bits(granted - above.granted, is_folder);
-        self.plan.rights.extend((bits != 0).then(|| (node.path.clone(), bits)));
+        if self.job.stage.as_ref().is_some_and(|stage| stage.has(&node.path)) {
+            // These are other files than the host's.
+            self.allow(&node.path, granted - above.granted, is_folder);
+        } else {
+            self.plan.rights.extend((bits != 0).then(|| (node.path.clone(), bits)));
+        }
         let beneath = self.children(node, Above { granted, is_writable, ground: Ground::Real });
         closes || beneath || undeletable && above.granted.contains(Rights::DELETE)
     }

@@ -1,0 +1,99 @@
+//! Uses files on a sandbox's behalf, for the executors whose kernel doesn't hold the rules.
+//!
+//! A path is followed to a real one and a descriptor, the warden judges that path, and the act is on that descriptor.
+//! One thread does all of this for a sandbox, so the sandbox can change no name between a judgement and its act.
+
+mod find;
+mod names;
+mod warden;
+
+use std::borrow::Cow;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pinfold_policy::{Access, SafetyPolicy};
+use rustix::fs::{self, Mode, OFlags};
+use rustix::io::Result;
+
+pub(crate) use self::find::{Found, Processes, is_the_kernels, process_in};
+use self::warden::Warden;
+use crate::report::Report;
+
+/// The one way in which the warden is wider than the rules.
+pub(crate) const UNDELETABLE: &str = "write and delete can't be kept wholly apart: a writable file can be emptied or \
+    replaced by a rename, and a run may remove what it created";
+
+/// Where the rules apply.
+#[derive(Clone, Default)]
+pub(crate) struct Grounds {
+    /// The run's own folders, which are open to it.
+    pub own: Vec<PathBuf>,
+    /// Folders of the host's in which it may make names of its own, as programs expect of `/tmp`.
+    pub commons: Vec<PathBuf>,
+    /// If there is such a list, only these trees are the host's, and the rest is the run's own.
+    pub shared: Option<Vec<PathBuf>>,
+    /// The trees that it has a staged copy of in their place, each with that copy.
+    pub copies: Vec<(PathBuf, PathBuf)>,
+}
+
+fn moved<'a>(path: &'a Path, mut pairs: impl Iterator<Item = (&'a PathBuf, &'a PathBuf)>) -> Cow<'a, Path> {
+    let moved = pairs.find_map(|(from, to)| Some(to.iter().chain(path.strip_prefix(from).ok()?).collect()));
+    moved.map_or(Cow::Borrowed(path), Cow::Owned)
+}
+
+impl Grounds {
+    /// For a sandbox that has the host's own tree.
+    pub(crate) fn on_the_host(own: Vec<PathBuf>, copies: Vec<(PathBuf, PathBuf)>) -> Self {
+        let commons = ["/tmp", "/dev/shm"].iter().flat_map(|folder| Path::new(folder).canonicalize()).collect();
+        Self { own, commons, shared: None, copies }
+    }
+
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
+        let is_in = |trees: &Vec<PathBuf>| trees.iter().any(|tree| path.starts_with(tree));
+        is_in(&self.own) || self.shared.as_ref().is_some_and(|shared| !is_in(shared))
+    }
+
+    /// Where the file is that the rules know by this path.
+    pub(crate) fn stored<'a>(&'a self, path: &'a Path) -> Cow<'a, Path> {
+        moved(path, self.copies.iter().map(|(tree, copy)| (tree, copy)))
+    }
+
+    /// The reverse.
+    fn known<'a>(&'a self, path: &'a Path) -> Cow<'a, Path> {
+        moved(path, self.copies.iter().map(|(tree, copy)| (copy, tree)))
+    }
+}
+
+pub(crate) struct Files {
+    /// The sandbox's `/`.
+    root: OwnedFd,
+    pub warden: Warden,
+}
+
+impl Files {
+    pub(crate) fn new(policy: &SafetyPolicy, report: &Arc<Report>, grounds: Grounds, root: OwnedFd) -> Self {
+        Self { warden: Warden::new(policy, report, grounds, path_of(&root).into()), root }
+    }
+}
+
+/// A path that leads to exactly this open file.
+pub(crate) fn path_of(file: &impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
+/// Opens exactly this file anew.
+pub(crate) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
+    let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
+    fs::open(path_of(&file), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())
+}
+
+/// What an opening with these flags needs.
+pub(crate) fn wanted(flags: OFlags) -> Access {
+    let by_mode = match flags & OFlags::ACCMODE {
+        OFlags::RDONLY => Access::READ,
+        OFlags::WRONLY => Access::WRITE,
+        _ => Access::READ | Access::WRITE,
+    };
+    if flags.contains(OFlags::TRUNC) { by_mode | Access::WRITE } else { by_mode }
+}
