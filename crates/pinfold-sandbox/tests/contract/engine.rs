@@ -22,7 +22,7 @@ fn the_contract_holds_in_docker_for_an_unprivileged_user() {
 }
 
 #[test]
-fn the_native_executor_falls_back_inside_a_default_docker_container() {
+fn the_fallback_takes_over_inside_a_default_docker_container() {
     let Some(socket) = engine() else { return };
     let site = Site::default();
     site.shell(&format!("install '{}' tests", std::env::current_exe().unwrap().display()));

@@ -38,7 +38,7 @@ pub fn hook_settings_are_neither_changed_nor_made(s: Subject) {
 
 pub fn gits_configuration_and_hooks_are_read_only_short_of_a_grant(s: Subject) {
     need!("git");
-    s.commit_all();
+    s.write(".git/hooks/sample", "").commit_all();
     let attempts = s.possible(&[
         "git config core.pager evil",
         "echo >> .git/config",
