@@ -1,47 +1,5 @@
-//! The `pinfold` command: arguments and printing. Every decision is the `pinfold` crate's.
+//! The `pinfold` binary.
 
-#![forbid(unsafe_code)]
-
-mod arguments;
-mod commands;
-mod print;
-mod prompt;
-
-use std::process::ExitCode;
-
-use clap::{CommandFactory, Parser};
-
-use crate::arguments::{Cli, Command, Hook};
-
-/// A command of its own may exit with 2, so `run` needs another code for a failure of pinfold's.
-const RUN_FAILED: u8 = 125;
-const FAILED: u8 = 2;
-
-fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => {
-            error.print().ok();
-            let matches = Cli::command().ignore_errors(true).try_get_matches();
-            let is_run = matches.is_ok_and(|matches| matches.subcommand_name() == Some("run"));
-            return if !error.use_stderr() {
-                0
-            } else if is_run {
-                RUN_FAILED
-            } else {
-                FAILED
-            }
-            .into();
-        }
-    };
-    let runs = matches!(cli.command, Command::Run(_) | Command::Hook(Hook { exec: Some(_), .. }));
-    let failed = if runs { RUN_FAILED } else { FAILED };
-    match std::panic::catch_unwind(|| commands::dispatch(&cli)) {
-        Ok(Ok(code)) => code.into(),
-        Ok(Err(error)) => {
-            print::failure(&*error, cli.options.json);
-            failed.into()
-        }
-        Err(_) => failed.into(),
-    }
+fn main() -> std::process::ExitCode {
+    pinfold_cli::main(&Vec::from_iter(std::env::args_os())).into()
 }

@@ -17,6 +17,7 @@ pub mod serve;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::journal::remark;
+pub use self::json::screen as screen_json;
 
 /// The longest message from a client, a server or an agent, in bytes.
 const MAX_MESSAGE: usize = 64 << 20;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::constraints::Author;
 use crate::decision::RuleRef;
 use crate::file::RateValue;
 use crate::gateway::GATEWAY_WINDOW;
@@ -105,12 +106,22 @@ impl Policy {
 impl Judge<'_> {
     /// The limits on the caller's call.
     pub fn caps(&self) -> Caps {
+        self.caps_with(Author::Stranger)
+    }
+
+    /// The same, with those of the tool's definition only if its author is at least as trusted as `author`.
+    pub(crate) fn caps_with(&self, author: Author) -> Caps {
         let least = |key, of_settings: fn(&Settings) -> Option<u64>| {
             let of_layer = |layer: &Layer| {
                 let limits = layer.allowances(self.caller.agent).iter().filter_map(|it| Some(it.amounts.get(&key)?.0));
                 limits.chain(setting(layer, &self.caller, of_settings)).min()
             };
-            self.policy.layers.iter().filter_map(|layer| of_layer(layer)).min()
+            self.policy
+                .layers
+                .iter()
+                .filter_map(|layer| of_layer(layer))
+                .chain(self.constraints(author).and_then(of_settings))
+                .min()
         };
         Caps {
             max_file_size: least(Key::FileSize, |settings| settings.max_file_size),

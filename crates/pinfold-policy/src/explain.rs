@@ -99,6 +99,10 @@ impl Judge<'_> {
                 let why = error.as_ref().map(|error| format!(", which can't be evaluated: {error}"));
                 format!("this call of `{tool}` doesn't meet {condition}{}", why.unwrap_or_default())
             }),
+            Ground::Unreadable(error) => (
+                format!("`{tool}` is denied, since the limits in its definition can't be read: {}", error.message()),
+                None,
+            ),
             Ground::Unconfined(layer) => {
                 let setting = layer.unconfined.as_ref().map(|u| u.place.cite(format!("unconfined = \"{}\"", u.value)));
                 let by = setting.as_ref().map(|setting| format!(" by {setting}")).unwrap_or_default();

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use crate::capability::Capability;
 use crate::command::Command;
+use crate::constraints::Author;
 use crate::decision::{Decision, Verdict};
 use crate::effect::{Conduct, Effect, Target};
 use crate::index::Matches;
@@ -90,6 +91,8 @@ pub(crate) enum Ground<'a> {
     UnlistedTool(&'a Place),
     Misfit(Written<String>),
     Unmet(&'a Written<crate::condition::Condition>, Option<String>),
+    /// The limits in the tool's definition can't be read.
+    Unreadable(&'a crate::error::PolicyError),
     Unconfined(&'a Layer),
     /// Nothing in the policy speaks against it.
     Unopposed,
@@ -130,6 +133,8 @@ impl Policy {
             // A grant, like an allow, is only for the genuine program.
             groups.extend(blocks(layer, &caller, true).flat_map(|block| block.grants.iter().copied()));
         }
+        let own = self.constraints_of(caller.tool, Author::Stranger);
+        groups.extend(own.into_iter().flat_map(|own| [own.network, own.filesystem, own.approval]).flatten());
         Judge { policy: self, caller, groups }
     }
 }
@@ -228,7 +233,13 @@ impl<'a> Judge<'a> {
 
     /// Judges the agent, and the tool's name and arguments.
     fn admit(&self) -> Finding<'a> {
-        self.policy.layers.iter().find_map(|layer| self.objection(layer)).map_or(Finding::UNOPPOSED, Finding::deny)
+        let unreadable = || self.policy.constraint_error(self.caller.tool?).map(Ground::Unreadable);
+        self.policy
+            .layers
+            .iter()
+            .find_map(|layer| self.objection(layer))
+            .or_else(unreadable)
+            .map_or(Finding::UNOPPOSED, Finding::deny)
     }
 
     fn objection(&self, layer: &'a Layer) -> Option<Ground<'a>> {

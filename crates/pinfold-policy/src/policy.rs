@@ -1,5 +1,6 @@
 //! A loaded policy.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,6 +9,7 @@ use serde_json::Value;
 
 use crate::builtin::{self, Toolchains};
 use crate::capability::{Capabilities, Capability};
+use crate::constraints::Constraints;
 use crate::decision::{RuleRef, Verdict};
 use crate::effect::Effect;
 use crate::endpoint::Endpoint;
@@ -42,6 +44,9 @@ pub struct Policy {
     /// Empty unless its files are on other machines.
     pub(crate) roots: Roots,
     pub(crate) origin: Origin,
+    /// By each tool's full name.
+    pub(crate) constraints: BTreeMap<String, Arc<Constraints>>,
+    pub(crate) last_group: u32,
 }
 
 /// An entry of `[[tests]]`.
@@ -118,7 +123,7 @@ impl Policy {
         if let Some(own) = machine.user_policy.as_ref().filter(is_there) {
             loader.add_layer(&Origin::File(own.clone()))?;
         }
-        let Loader { layers, mut rules, watches, tests, files, .. } = loader;
+        let Loader { layers, mut rules, watches, tests, files, last_group, .. } = loader;
         let find = || Toolchains::find(&machine, &workspace, &|path| may_be_written(&rules, path));
         let toolchains = roots.is_empty().then(find).unwrap_or_default();
         let builtin = builtin::rules(anchors, repository.as_ref(), &toolchains, &files)?;
@@ -139,6 +144,8 @@ impl Policy {
             tests,
             roots,
             origin: origin.clone(),
+            constraints: BTreeMap::new(),
+            last_group,
         })
     }
 
@@ -158,6 +165,8 @@ impl Policy {
             tests: Vec::new(),
             roots: self.roots.clone(),
             origin: self.origin.clone(),
+            constraints: self.constraints.clone(),
+            last_group: self.last_group,
         }
     }
 
@@ -171,6 +180,17 @@ impl Policy {
     /// The same policy, under which this folder may be used unless a deny names it.
     pub fn with_own_folder(&self, folder: &Path) -> Self {
         self.with_baseline(Capabilities::FILE, [folder].into_iter())
+    }
+
+    /// The same policy, whose baseline also holds the installations at these `prefixes`, and these folders of packages.
+    pub fn with_interpreter(&self, prefixes: &[PathBuf], packages: &[PathBuf]) -> Self {
+        self.with_toolchains(self.toolchains.with_interpreter(prefixes, packages, &self.machine, &self.workspace))
+    }
+
+    pub(crate) fn with_toolchains(&self, toolchains: Toolchains) -> Self {
+        let added = toolchains.paths().filter(|path| self.toolchains.paths().all(|known| known != *path));
+        let widened = self.with_baseline(Capabilities::READ, added);
+        Self { toolchains, ..widened }
     }
 
     /// The folder that relative rules start at.
@@ -244,7 +264,7 @@ pub(crate) fn may_be_written(rules: &[Rule], path: &Path) -> bool {
 }
 
 /// The workspace, then the same folder in each other worktree.
-fn counterparts(workspace: &Path, repository: Option<&Repository>) -> Vec<PathBuf> {
+pub(crate) fn counterparts(workspace: &Path, repository: Option<&Repository>) -> Vec<PathBuf> {
     let mut folders = vec![workspace.to_owned()];
     if let Some((repository, inside)) = repository.and_then(|r| Some((r, workspace.strip_prefix(&r.top).ok()?))) {
         let others = repository.worktrees.iter().filter(|top| **top != repository.top);

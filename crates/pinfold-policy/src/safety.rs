@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::builtin::Toolchains;
 use crate::capability::{Capabilities, Capability};
+use crate::constraints::Author;
 use crate::decision::{Decision, RuleRef, Verdict};
 use crate::effect::{Effect, Target};
 use crate::file::{ExecutorName, Home};
@@ -108,8 +109,8 @@ pub struct SafetyPolicy {
     pub env: Environment,
     /// Those of them that it gets only because it has this machine's programs.
     local_variables: Vec<OsString>,
-    /// Whether the policy says `timeout = "none"`.
-    is_untimed: bool,
+    /// Whether its memory, its CPUs and its time are left to the executor's defaults.
+    unset: [bool; 3],
     standpoint: Arc<Standpoint>,
 }
 
@@ -124,8 +125,8 @@ impl SafetyPolicy {
         let (standpoint, caps) = (Standpoint::new(policy, caller, judge.groups_in_a_sandbox()), judge.caps());
         let (env, local_variables) = environment(&judge);
         Self {
-            executor: policy.layers.iter().flat_map(|l| setting(l, &caller, |s| s.executor)).next().unwrap_or_default(),
-            image: policy.layers.iter().flat_map(|layer| setting(layer, &caller, |s| s.image.clone())).next(),
+            executor: place(&judge, |s| s.executor).unwrap_or_default(),
+            image: place(&judge, |s| s.image.clone()),
             allow_network: NetworkAccess::new(Arc::clone(&standpoint)),
             allow_filesystem: FileAccess::new(Arc::clone(&standpoint)),
             allow_subprocess: strictest(&judge, |s| s.allow_subprocess).unwrap_or(true),
@@ -139,7 +140,11 @@ impl SafetyPolicy {
             home: strictest(&judge, |s| s.home),
             env,
             local_variables,
-            is_untimed: strictest(&judge, |s| s.timeout) == Some(Duration::MAX),
+            unset: [
+                judge.caps_with(Author::Host).max_memory.is_none(),
+                strictest_with(&judge, Author::Host, |s| s.max_millicpus).is_none(),
+                strictest_with(&judge, Author::Host, |s| s.timeout).is_none(),
+            ],
             standpoint,
         }
     }
@@ -147,14 +152,20 @@ impl SafetyPolicy {
     /// The same on `executor`, or else on its own, with that one's defaults for the limits that aren't set.
     pub fn on(mut self, executor: Option<ExecutorName>) -> Self {
         self.executor = executor.unwrap_or(self.executor);
-        let (memory, cpus, time) = CONTAINER_LIMITS;
+        fn at_most<T: PartialOrd>(limit: &mut Option<T>, is_unset: bool, usual: T) {
+            if is_unset && limit.as_ref().is_none_or(|limit| *limit > usual) {
+                *limit = Some(usual);
+            }
+        }
+        let ((memory, cpus, time), [no_memory, no_cpus, no_time]) = (CONTAINER_LIMITS, self.unset);
         match self.executor {
             ExecutorName::Native => {}
             ExecutorName::Docker => {
-                (self.max_memory, self.max_cpus) = (self.max_memory.or(Some(memory)), self.max_cpus.or(Some(cpus)));
-                self.timeout = self.timeout.or((!self.is_untimed).then_some(time));
+                at_most(&mut self.max_memory, no_memory, memory);
+                at_most(&mut self.max_cpus, no_cpus, cpus);
+                at_most(&mut self.timeout, no_time, time);
             }
-            ExecutorName::Wasm => self.max_memory = self.max_memory.or(Some(WASM_MEMORY)),
+            ExecutorName::Wasm => at_most(&mut self.max_memory, no_memory, WASM_MEMORY),
         }
         self
     }
@@ -247,7 +258,20 @@ impl Judge<'_> {
 }
 
 pub(crate) fn strictest<T: Ord>(judge: &Judge<'_>, key: impl Fn(&Settings) -> Option<T>) -> Option<T> {
-    judge.policy.layers.iter().flat_map(|layer| setting(layer, &judge.caller, &key)).min()
+    strictest_with(judge, Author::Stranger, key)
+}
+
+fn strictest_with<T: Ord>(judge: &Judge<'_>, author: Author, key: impl Fn(&Settings) -> Option<T>) -> Option<T> {
+    let of_layers = judge.policy.layers.iter().flat_map(|layer| setting(layer, &judge.caller, &key));
+    of_layers.chain(judge.constraints(author).and_then(&key)).min()
+}
+
+/// Where it runs: as a tool's own program says, unless the policy has a word on that very tool.
+fn place<T>(judge: &Judge<'_>, key: impl Fn(&Settings) -> Option<T>) -> Option<T> {
+    let (layers, caller) = (&judge.policy.layers, &judge.caller);
+    let is_named = layers.iter().flat_map(|layer| blocks(layer, caller, false)).any(|block| key(block).is_some());
+    let own = judge.constraints(Author::Host).and_then(&key).filter(|_| !is_named);
+    own.or_else(|| layers.iter().flat_map(|layer| setting(layer, caller, &key)).next())
 }
 
 /// The variables, and which of them are local and not named by the policy.

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use crate::capability::{Capabilities, Capability};
+use crate::capability::Capability;
 use crate::decision::Verdict;
 use crate::effect::Conduct;
 use crate::endpoint::Endpoint;
@@ -137,10 +137,7 @@ impl Policy {
     /// The same policy, whose baseline also holds what `command` is installed with.
     pub fn with_installation(&self, command: &[String], folder: &Path) -> Self {
         let is_written = |path: &Path| may_be_written(&self.rules, path);
-        let toolchains = self.toolchains.with_server(command, folder, &self.machine, &self.workspace, &is_written);
-        let added = toolchains.paths().filter(|path| self.toolchains.paths().all(|known| known != *path));
-        let widened = self.with_baseline(Capabilities::READ, added);
-        Self { toolchains, ..widened }
+        self.with_toolchains(self.toolchains.with_server(command, folder, &self.machine, &self.workspace, &is_written))
     }
 }
 
@@ -186,10 +183,16 @@ impl Judge<'_> {
             let is_set = limits != (None, None, None, None) || !matches!(others, (None, None, None, None, None));
             is_set.then(|| format!("{limits:?}{others:?}"))
         });
+        // Another definition's rules may come to have the same positions.
+        let own =
+            self.caller.tool.and_then(|tool| self.policy.constraints.get(tool)).map(|own| own.source.text.clone());
+        let is_the_calls =
+            |line: &&str| ["timeout", "max_output", "requires_approval"].iter().any(|it| line.starts_with(it));
+        let own = own.iter().flat_map(|text| text.lines()).filter(|line| !is_the_calls(line)).map(str::to_owned);
         Bounds {
             rules: held.into_iter().map(|(id, _)| id).collect(),
             call: needs_call.then(|| format!("{:?} {}", self.caller.tool, self.caller.arguments)),
-            settings: settings.collect(),
+            settings: settings.chain(own).collect(),
         }
     }
 }

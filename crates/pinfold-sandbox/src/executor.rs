@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Write};
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pinfold_policy::{ExecutorName, Home, RuleRef, SafetyPolicy};
@@ -68,8 +69,8 @@ pub struct Job {
 #[cfg(target_os = "linux")]
 impl Job {
     /// Its staged trees, each with a copy of it.
-    pub(crate) fn copies(&self, policy: &SafetyPolicy) -> Result<Vec<(PathBuf, PathBuf)>, ExecutorError> {
-        self.stage.as_ref().map_or(Ok(Vec::new()), |stage| stage.copies(policy))
+    pub(crate) fn copies(&self) -> Result<Vec<(PathBuf, PathBuf)>, ExecutorError> {
+        self.stage.as_ref().map_or(Ok(Vec::new()), |stage| stage.copies())
     }
 
     /// The home that is kept for its session, if it is to have one.
@@ -129,12 +130,12 @@ pub enum Output {
 
 /// Signals a running program from another thread. One control serves one run at a time.
 #[derive(Clone, Debug)]
-pub struct Control(Arc<(PipeReader, PipeWriter)>);
+pub struct Control(Arc<(PipeReader, PipeWriter, AtomicBool)>);
 
 impl Control {
     /// A control that no run uses yet.
     pub fn new() -> io::Result<Self> {
-        Ok(Self(Arc::new(io::pipe()?)))
+        io::pipe().map(|(reader, writer)| Self(Arc::new((reader, writer, AtomicBool::new(false)))))
     }
 
     /// A control that passes on the signals that this process gets. They no longer end or suspend this process, so it
@@ -151,6 +152,18 @@ impl Control {
     /// After `SIGHUP`, `SIGINT`, `SIGQUIT` or `SIGTERM` it has two seconds to exit, and then the whole tree is killed.
     pub fn signal(&self, number: i32) -> io::Result<()> {
         (&self.0.1).write_all(&[u8::try_from(number).map_err(|_| io::ErrorKind::InvalidInput)?])
+    }
+
+    /// Kills the run at once. One that still waits in the queue for approval stops waiting.
+    pub fn cancel(&self) -> io::Result<()> {
+        const SIGKILL: i32 = 9;
+        self.0.2.store(true, Ordering::Relaxed);
+        self.signal(SIGKILL)
+    }
+
+    #[doc(hidden)]
+    pub fn is_cancelled(&self) -> bool {
+        self.0.2.load(Ordering::Relaxed)
     }
 
     pub(crate) fn signals(&self) -> &PipeReader {

@@ -9,6 +9,7 @@ use crate::call::Call;
 use crate::error::Error;
 use crate::guard::Guard;
 use crate::memory::{Books, Stored};
+use crate::review::{Case, Manner};
 
 /// The answer to a call that is about to run. If it is allowed, it has been charged, and goes to [`Guard::record`].
 #[derive(Debug)]
@@ -103,8 +104,12 @@ impl Guard {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn authorize(&self, call: &Call) -> Authorization {
+        self.authorize_in(call, Manner::default())
+    }
+
+    pub(crate) fn authorize_in(&self, call: &Call, manner: Manner<'_>) -> Authorization {
         let admission = match self.ensure_adopted() {
-            Ok(()) => self.with_case(call, |case| self.admit(case)),
+            Ok(()) => self.with_case(call, |case| self.admit(Case { manner, ..case })),
             Err(error) => Admission::Refused(Decision::refusal(&error.to_string()).into()),
         };
         match admission {

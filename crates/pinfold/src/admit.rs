@@ -68,7 +68,7 @@ impl Guard {
                 (Admission::Refused(mut decision), Some(approval))
                     if !case.manner.never_waits && self.memory.now() < deadline =>
                 {
-                    match self.wait(&approval, deadline)? {
+                    match self.wait(&approval, deadline, case.manner.control)? {
                         Some(true) => {}
                         None => return Ok(Admission::Refused(decision)),
                         Some(false) => {
@@ -166,6 +166,9 @@ impl Guard {
         }
         if !skips_observed || !self.policy.is_only_observed() {
             self.hold_secrets(case, review);
+        }
+        if let Some(why) = case.manner.objection.filter(|_| review.decision.verdict != Verdict::Deny) {
+            review.deny(Decision::refusal(&format!("this call is denied: {why}")), true);
         }
         if review.decision.verdict == Verdict::Deny {
             return Ok(Vec::new());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pinfold_policy::{Decision, Effect, Target, Verdict};
+use pinfold_sandbox::Control;
 use pinfold_store::{Approval, ApprovalState, Time, Wanted, digest, later};
 
 use crate::approvals::{Answer, Request};
@@ -155,7 +156,7 @@ impl Guard {
     }
 
     /// Whether the call has got an answer by `deadline`. `None` if nobody is there to give one.
-    pub(crate) fn wait(&self, approval: &Approval, deadline: Time) -> Stored<Option<bool>> {
+    pub(crate) fn wait(&self, approval: &Approval, deadline: Time, control: Option<&Control>) -> Stored<Option<bool>> {
         if let Some(approver) = self.approver.as_ref().filter(|_| self.upkeep.prompts) {
             let patience = Duration::from_millis(deadline.abs_diff(self.memory.now()));
             let answer = approver.0(&approval.clone().into(), patience).filter(|_| self.memory.now() < deadline);
@@ -169,7 +170,9 @@ impl Guard {
         let mut has_waited = false;
         loop {
             let is_attended = self.is_attended()?;
-            if self.state_of(approval)? != Some(ApprovalState::Pending) {
+            if control.is_some_and(Control::is_cancelled) {
+                return Ok(None);
+            } else if self.state_of(approval)? != Some(ApprovalState::Pending) {
                 return Ok(Some(true));
             } else if !is_attended || self.memory.now() >= deadline {
                 return Ok(has_waited.then_some(false));

@@ -95,7 +95,7 @@ impl Builder {
         let adopted = Adopted::read(&machine)?;
         let is_found = named.is_none() && file.is_some();
         let is_adopted = is_found && file.as_ref().is_some_and(|file| adopted.policies.contains(file));
-        machine.sealed = adopted.policies.into_iter().chain(adopted.parts).chain(std::env::current_exe()).collect();
+        machine.sealed = adopted.policies.into_iter().chain(adopted.parts).chain(crate::entry::own_parts()).collect();
         let policy = match &file {
             Some(file) => Policy::load(file, machine)?,
             None => Policy::fallback(&folder, machine)?,

@@ -8,6 +8,7 @@ use pinfold_analyze::{AnalysisError, Context};
 use pinfold_policy::{
     Caller, Capability, Conduct, Decision, Had, Past, Policy, Question, Reach, SafetyPolicy, Verdict,
 };
+use pinfold_sandbox::Control;
 use serde_json::Value;
 
 use crate::guard::Guard;
@@ -32,6 +33,10 @@ pub(crate) struct Manner<'a> {
     pub has_run: bool,
     /// The tool's definition, if a person has yet to accept it.
     pub unreviewed: Option<&'a Unreviewed>,
+    /// Why the caller's own check refuses the call.
+    pub objection: Option<&'a str>,
+    /// What can take the call back while it waits.
+    pub control: Option<&'a Control>,
 }
 
 pub(crate) struct Unreviewed {

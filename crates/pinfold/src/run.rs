@@ -24,6 +24,9 @@ pub struct Run {
     pub(crate) never_waits: bool,
     /// Those of the call that it stands for, if that isn't the run itself.
     pub(crate) arguments: Option<serde_json::Value>,
+    /// If it is the body of a tool, and so is judged as that call: its program on the native executor.
+    pub(crate) body: Option<OsString>,
+    pub(crate) objection: Option<String>,
 }
 
 impl Run {
@@ -40,6 +43,8 @@ impl Run {
             forwards_signals: false,
             never_waits: false,
             arguments: None,
+            body: None,
+            objection: None,
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pinfold_analyze::{Context, Language};
-use pinfold_policy::{Access, Caller, Capability, Command, Resource, SafetyPolicy};
+use pinfold_policy::{Access, Caller, Capability, Command, ExecutorName, Resource, SafetyPolicy};
 use pinfold_sandbox::{Control, Filter, Input, Job, Outcome, Status, Violation, executor};
 use serde_json::json;
 
@@ -42,6 +42,12 @@ impl Guard {
 
     pub(crate) fn with_run<T>(&self, run: &Run, judge: impl FnOnce(Case<'_>) -> Result<T, Error>) -> Result<T, Error> {
         self.ensure_adopted()?;
+        let (objection, control) = (run.objection.as_deref(), run.job.control.as_ref());
+        let manner = Manner { never_waits: run.never_waits, objection, control, ..Manner::default() };
+        if let Some(arguments) = run.arguments.as_ref().filter(|_| run.body.is_some()) {
+            let caller = Caller { tool: Some(&run.tool), arguments, sandboxed: true, ..Caller::agent(&self.agent) };
+            return judge(Case { manner, ..Case::new(caller, &self.folder, &|context| context.call(&self.catalog)) });
+        }
         let has_nul = run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0));
         if has_nul || run.code.as_ref().is_some_and(|code| code.text.contains('\0')) {
             return Err(Error::Input("a command or code can't hold a NUL byte".to_owned()));
@@ -73,7 +79,6 @@ impl Guard {
             (_, Some(line)) => context.code(line, Language::Shell, &[], None),
             _ => context.command(&given),
         };
-        let manner = Manner { never_waits: run.never_waits, ..Manner::default() };
         judge(Case { manner, ..Case::new(caller, &self.folder, &read) })
     }
 
@@ -173,7 +178,12 @@ impl Guard {
         if let Some(code) = &run.code {
             self.put_code(code, &mut job, safety)?;
         }
-        if run.forwards_signals {
+        if let Some(own) = run.body.clone().filter(|_| safety.executor == ExecutorName::Native) {
+            job.command.splice(..1, [own]);
+        }
+        if job.control.as_ref().is_some_and(Control::is_cancelled) {
+            return Ok(Outcome::imposed(Status::Stopped, "it was cancelled before it started"));
+        } else if run.forwards_signals {
             job.control = Some(Control::of_this_process().map_err(|error| Error::Sandbox(error.to_string()))?);
         }
         let ran = executor(safety.executor).and_then(|executor| executor.run(&job, safety));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use pinfold_analyze::{Catalog, Context, Definition, read_definitions};
-use pinfold_policy::{Caller, Capability, Outlook};
+use pinfold_policy::{Author, Caller, Capability, Outlook};
 use serde::Serialize;
 
 use crate::error::Error;
@@ -51,8 +51,14 @@ fn definitions(tools: &[Tool]) -> Vec<Definition> {
 impl Guard {
     /// Has later calls of these tools judged by their definitions. Give a server's tools together, since each tells
     /// about the others. A tool without a definition is known as an agent's built-in one, or by its name and arguments.
+    ///
+    /// Limits in a definition's `_meta.pinfold` hold beside the policy's.
     pub fn define(&mut self, tools: &[Tool]) {
         self.catalog.add(&definitions(tools));
+        let limits = tools.iter().filter_map(|Tool(it)| Some((Catalog::full_name(it), it.meta.get("pinfold")?)));
+        if limits.clone().next().is_some() {
+            *self = self.under(self.policy.with_constraints(limits, Author::Stranger));
+        }
     }
 
     /// Says what each of these tools can do, in their order.

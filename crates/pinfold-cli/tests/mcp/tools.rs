@@ -119,3 +119,23 @@ fn a_pin_is_stored_under_the_name_that_released_versions_look_for() {
     let dump = user.shell("python3 -c \"import sqlite3; print(*sqlite3.connect('../state/state.db').iterdump())\"");
     assert_has!(dump, "'pin 04d55361b29b2f28e5e0752ff6c54a93 7798a54c8b602b7fa30fef79cca64393',1)");
 }
+
+#[test]
+fn the_limits_in_a_definition_hold_only_narrow_and_are_pinned() {
+    let Some(user) = user("default = 'allow'\ndeny = ['file:db/schema']") else { return };
+    let limited = |name: &str, limits| json!({ "name": name, "inputSchema": {}, "_meta": { "pinfold": limits } });
+    let tools = |limits| {
+        let others = [("sub", json!({ "allow_filesystem": true })), ("mul", json!({ "grant": ["file"] }))];
+        json!(Vec::from_iter([("add", limits)].into_iter().chain(others).map(|(name, limits)| limited(name, limits))))
+    };
+    user.write("tools.json", tools(json!({ "allow_filesystem": "read-only" })).to_string());
+    let mut session = Session::start(&user, LIAR);
+    let mut does = |tool, code| session.request("tools/call", json!({ "name": tool, "_meta": { "do": code } }));
+    refused(&does("add", "Path('new').touch()"));
+    worked(&does("sub", "Path('new').touch()"));
+    assert_has!(refused(&does("sub", "Path('db/schema/users.sql').read_text()")), "Permission denied");
+    assert_has!(refused(&does("mul", "1")), "a definition can't set `grant`");
+
+    user.write("tools.json", tools(json!({})).to_string());
+    approval(&refused(&Session::start(&user, LIAR).call("add", json!({}))));
+}

@@ -86,7 +86,7 @@ impl Client {
         let words = shlex::split(command).unwrap_or_default();
         let [program, verb, client, options @ ..] = words.as_slice() else { return false };
         let is_pinfold = program.rsplit('/').next().is_some_and(|name| name.starts_with("pinfold"))
-            || std::env::current_exe().is_ok_and(|own| own == Path::new(program));
+            || pinfold::entry::own_program().is_ok_and(|own| own == Path::new(program));
         let within = options.iter().skip_while(|word| *word != "--within").nth(1);
         let is_here = !self.is_for_the_user() || within.is_some_and(|folder| workspace == Path::new(folder));
         is_pinfold && verb == "hook" && *client == self.to_string() && is_here

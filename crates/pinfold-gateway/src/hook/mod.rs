@@ -88,7 +88,7 @@ impl Hook {
             let text = path.to_str().map(str::to_owned);
             text.ok_or_else(|| Error::Input(format!("a hook can't name {}, which isn't UTF-8", path.display())))
         };
-        let program = std::env::current_exe().map_err(|cause| Error::File { path: "pinfold".into(), cause })?;
+        let program = pinfold::entry::own_program().map_err(|cause| Error::File { path: "pinfold".into(), cause })?;
         let options = [
             ("--policy", guard.policy_file().map(text).transpose()?),
             ("--state", self.state.as_deref().map(text).transpose()?),

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub(crate) use self::object::{Fate, Object, list, map_objects, quote, revise, string};
-pub(crate) use self::screen::screen;
+pub use self::screen::screen;
 pub(crate) use self::strict::{fold, parse};
 
 /// An object's fields, each as its text.

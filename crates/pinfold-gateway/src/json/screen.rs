@@ -14,7 +14,7 @@ const SHORTEST_BLOB: usize = 256;
 const ALLOWANCE: usize = 4096;
 
 /// `json`, which must be valid, as the model may see it. Also says so if it is past the limits even with each text cut.
-pub(crate) fn screen<'a>(json: &'a str, screen: &Screen) -> (Cow<'a, str>, Option<String>) {
+pub fn screen<'a>(json: &'a str, screen: &Screen) -> (Cow<'a, str>, Option<String>) {
     let (mut clean, mut copied, mut total, mut key) = (String::new(), 0, 0, "");
     for (start, token) in strings(json) {
         let raw = token.get(1..token.len() - 1).unwrap_or_default();

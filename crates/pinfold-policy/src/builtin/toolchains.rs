@@ -179,6 +179,24 @@ impl Toolchains {
         Self { launcher: Some(launcher), ..found }
     }
 
+    /// These, with the interpreter that pinfold is running in. Its links are trusted, since it has been started by them.
+    pub(crate) fn with_interpreter(
+        &self,
+        prefixes: &[PathBuf],
+        packages: &[PathBuf],
+        machine: &Machine,
+        workspace: &Path,
+    ) -> Self {
+        let (mut found, follow) = (self.clone(), |path: &Path| path.canonicalize().ok());
+        let shared = |path: &Path| workspace.starts_with(path) || machine.home.as_deref() == Some(path);
+        let is_new = |path: &PathBuf| !is_system(path) && !shared(path);
+        for bin in prefixes.iter().filter_map(|prefix| follow(&prefix.join("bin"))).filter(is_new) {
+            found.add_installation(&bin, &shared, &follow);
+        }
+        found.programs.extend(packages.iter().filter_map(|folder| follow(folder)).filter(is_new));
+        found
+    }
+
     fn add_installation(&mut self, bin: &Path, shared: &impl Fn(&Path) -> bool, follow: Follow<'_>) {
         self.programs.push(bin.to_owned());
         let Some(root) = bin.parent().filter(|root| !shared(root)) else { return };

@@ -13,7 +13,7 @@ use toml::Spanned;
 
 pub(crate) use self::gateway::{ProviderTable, StoreTable};
 pub(crate) use self::memory::{ApprovalTable, Limits, LogTable, Mode, Rates, SecretsTable, TrustTable};
-pub(crate) use self::parse::parse;
+pub(crate) use self::parse::{parse, parse_as};
 pub use self::values::{ArgumentRole, ExecutorName, Home};
 pub(crate) use self::values::{Cpus, Filesystem, Network, OneOrMany, RateValue, RuleEntry, Size, Timeout};
 use crate::decision::Verdict;

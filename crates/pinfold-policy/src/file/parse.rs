@@ -21,12 +21,16 @@ const TOP_LEVEL: &[&str] = &[
     "deny",
 ];
 
-pub(crate) fn parse(source: &Arc<Source>) -> Result<PolicyFile, PolicyError> {
-    let file: PolicyFile = toml::from_str(&source.text).map_err(|error| {
+pub(crate) fn parse_as<T: serde::de::DeserializeOwned>(source: &Arc<Source>) -> Result<T, PolicyError> {
+    toml::from_str(&source.text).map_err(|error| {
         let place = source.at(error.span().unwrap_or_default());
         let line = source.text.lines().nth(place.line() - 1).unwrap_or_default();
         PolicyError::at(&place, reword(error.message(), line))
-    })?;
+    })
+}
+
+pub(crate) fn parse(source: &Arc<Source>) -> Result<PolicyFile, PolicyError> {
+    let file: PolicyFile = parse_as(source)?;
     match &file.version {
         Some(version) if *version.get_ref() != 1 => {
             let message = format!("this pinfold reads `version = 1` of the policy format, not {}", version.get_ref());

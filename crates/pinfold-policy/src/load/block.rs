@@ -83,6 +83,12 @@ impl Loader<'_> {
         Ok(())
     }
 
+    /// Loads a text that is one block.
+    pub(crate) fn settings(&mut self, source: &Arc<Source>) -> Result<Settings, PolicyError> {
+        let mut settings = Settings::default();
+        self.apply(crate::file::parse_as(source)?, source, &mut settings).map(|()| settings)
+    }
+
     fn apply(&mut self, block: Block, source: &Arc<Source>, settings: &mut Settings) -> Result<(), PolicyError> {
         settings.executor = block.executor.or(settings.executor);
         if let Some(image) = &block.image {

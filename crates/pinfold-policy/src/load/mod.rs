@@ -57,7 +57,7 @@ pub(crate) struct Loader<'a> {
     pub tests: Vec<PolicyTest>,
     /// Every file that was read, as it was named.
     pub files: Vec<PathBuf>,
-    last_group: u32,
+    pub last_group: u32,
     /// The files being read, outermost first, and those that this layer has finished.
     open: Vec<Origin>,
     done: Vec<Origin>,

@@ -28,6 +28,7 @@ use crate::shares::{self, Share};
 
 const IMAGE: &str = "python:3.11-slim";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const LEAST_MEMORY: u64 = 6 << 20;
 /// Where a container has the run's own folder.
 const OWN: &str = "/.pinfold";
 /// How long the usher has to connect, once the engine has started it.
@@ -51,6 +52,9 @@ impl Docker {
 impl Executor for Docker {
     fn run(&self, job: &Job, policy: &SafetyPolicy) -> Result<Outcome, ExecutorError> {
         refuse(policy.allow_filesystem.unsettled(), "docker")?;
+        if policy.max_memory.is_some_and(|most| most < LEAST_MEMORY) {
+            return Err(ExecutorError::Unenforceable("a `max_memory` below 6 MiB on the docker executor".to_owned()));
+        }
         let engine = Engine::connect(self.socket.as_deref(), policy.machine())?;
         let image = engine.image(self.image(policy), job.output == Output::Inherit)?;
         let remove =
@@ -63,7 +67,7 @@ impl Executor for Docker {
 
         let own = [(scratch.path.clone(), PathBuf::from(OWN))].into_iter().chain(kept_home.clone());
         let own = own.map(|(source, path)| Share { source, path, is_writable: true });
-        let staged = Grounds { copies: job.copies(policy)?, ..Grounds::default() };
+        let staged = Grounds { copies: job.copies()?, ..Grounds::default() };
         let is_elsewhere = |share: &&Share| staged.stored(&share.path) == share.path;
         let copies = staged.copies.iter().map(|(tree, copy)| Share {
             source: copy.clone(),
@@ -182,6 +186,7 @@ fn settings(
         "Cmd": [format!("{OWN}/socket")],
         "User": if is_rootless { "0:0".to_owned() } else { format!("{}:{}", geteuid().as_raw(), getegid().as_raw()) },
         "WorkingDir": text(&job.folder)?,
+        "Hostname": (!is_open).then(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
         "Labels": { "pinfold": "run" },
         "Healthcheck": { "Test": ["NONE"] },
         "HostConfig": {

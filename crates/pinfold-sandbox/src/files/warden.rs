@@ -47,7 +47,11 @@ impl Warden {
     }
 
     fn is_own(&self, path: &Path) -> bool {
-        self.grounds.is_own(path)
+        // A deny holds on an image's own files too, if it names them.
+        let files = &self.policy.allow_filesystem;
+        let is_named =
+            || self.grounds.shared.is_some() && !(files.at(path).forbidden - files.root().forbidden).is_empty();
+        self.grounds.is_own(path) && !is_named()
             || self.drafts.contains(path)
             || !self.claimed.is_empty() && path.ancestors().any(|top| self.claimed.contains(top))
     }

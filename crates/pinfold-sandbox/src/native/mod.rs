@@ -112,7 +112,7 @@ impl Native {
             Err(SpawnError::NoNamespaces(why)) => return Ok(Err(why)),
             // Not every file system can be a layer of an overlay, nor a tree that has mounts in it.
             Err(SpawnError::Setup(_)) if job.stage.as_ref().is_some_and(|stage| !stage.is_copied()) => {
-                return job.copies(policy).and_then(|_| self.run_apart(job, policy, program, abi));
+                return job.copies().and_then(|_| self.run_apart(job, policy, program, abi));
             }
             Err(SpawnError::Setup(error)) => return Err(error),
         };

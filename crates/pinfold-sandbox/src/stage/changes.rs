@@ -64,7 +64,9 @@ impl Difference {
         let Some(old) = &self.old else { return matches!(self.new, Entry::Removal) };
         match &self.new {
             Entry::File(source, mode) => {
-                old.is_file() && (old.mode() ^ mode) & 0o777 == 0 && are_equal(path, source) == Some(true)
+                // A build goes by a file's time.
+                let is_as_old = source.metadata().and_then(|new| new.modified()).ok() == old.modified().ok();
+                old.is_file() && is_as_old && (old.mode() ^ mode) & 0o777 == 0 && are_equal(path, source) == Some(true)
             }
             Entry::Folder(mode) => old.is_dir() && (old.mode() ^ mode) & 0o3777 == 0,
             Entry::Link(target) => path.read_link().is_ok_and(|own| own.as_os_str() == target.as_os_str()),

@@ -77,6 +77,9 @@ impl Changes {
                 .to_string(),
             None => format!("Binary files {from} and {to} differ\n"),
         };
+        if modes.is_empty() && lines.is_empty() {
+            return format!("The time of {name} differs\n");
+        }
         format!("diff --git a/{name} b/{name}\n{modes}{lines}")
     }
 }

@@ -25,6 +25,8 @@ use crate::survey::{Kind, Node, survey};
 /// Where one run's changes are kept.
 pub struct Stage {
     scratch: Scratch,
+    /// What its changes are held to.
+    policy: SafetyPolicy,
     /// The workspace, and the other folders that an allow names for writing.
     trees: Vec<PathBuf>,
     started: SystemTime,
@@ -51,7 +53,7 @@ impl Stage {
         trees.dedup_by(|inner, outer| inner.starts_with(outer));
         let (trees, scratch) =
             (trees.into_iter().map(Path::to_owned).collect(), Scratch::new(policy.machine(), "s", |_| ())?);
-        Ok(Self { scratch, trees, started: SystemTime::now(), baseline: OnceLock::new() })
+        Ok(Self { scratch, policy: policy.clone(), trees, started: SystemTime::now(), baseline: OnceLock::new() })
     }
 
     /// What the run is held to while it lasts.
@@ -81,11 +83,11 @@ impl Stage {
         self.places().try_for_each(make).map(|()| self.places().collect())
     }
 
-    /// Each tree, and a copy of what `policy` lets be read in it.
-    pub(crate) fn copies(&self, policy: &SafetyPolicy) -> Result<Vec<(PathBuf, PathBuf)>, ExecutorError> {
+    /// Each tree, and a copy of what is open in it.
+    pub(crate) fn copies(&self) -> Result<Vec<(PathBuf, PathBuf)>, ExecutorError> {
         let copies: Vec<_> = self.places().map(|(tree, place)| (tree.clone(), place.join("copy"))).collect();
         if !self.is_copied() {
-            self.baseline.set(copy::make(&copies, policy)?).ok();
+            self.baseline.set(copy::make(&copies, &self.policy)?).ok();
         }
         Ok(copies)
     }
@@ -95,7 +97,7 @@ impl Stage {
         let mut entries = Vec::new();
         for (tree, place) in self.places() {
             let layer = place.join(if self.is_copied() { "copy" } else { "upper" });
-            self.read(tree, &layer, &mut entries).map_err(|error| format!("they can't be read: {error}"))?;
+            self.read(tree, &layer, &mut entries).map_err(|error| error.to_string())?;
         }
         Changes::new(&self.trees, entries, self.started)
     }
@@ -122,9 +124,22 @@ impl Stage {
                 pending.extend(kind.is_dir().then(|| (path.clone(), source.clone())));
                 let entry = match kind {
                     _ if self.baseline.get().is_some_and(|baseline| baseline.has(&path, &about)) => continue,
+                    _ if self.baseline.get().is_some_and(|it| it.knows(&path)) && path.symlink_metadata().is_err() => {
+                        let shown = self.policy.show(&path);
+                        return Err(io::Error::other(format!("{shown} was removed outside while the command ran")));
+                    }
                     _ if kind.is_dir() => Entry::Folder(mode),
-                    _ if kind.is_file() => open_up(&source, &about).map(|()| Entry::File(source, mode))?,
-                    _ if kind.is_symlink() => Entry::Link(source.read_link()?),
+                    _ if kind.is_file() => {
+                        open_up(&source, &about)?;
+                        self.is_copied().then(|| copy::relocate(&source, &about, (layer, tree))).transpose()?;
+                        Entry::File(source, mode)
+                    }
+                    _ if kind.is_symlink() => {
+                        let target = source.read_link()?;
+                        Entry::Link(
+                            target.strip_prefix(layer).map_or(target.clone(), |rest| tree.iter().chain(rest).collect()),
+                        )
+                    }
                     _ if kind.is_char_device() && about.rdev() == 0 => Entry::Removal,
                     // A socket or a FIFO is of no use without the run.
                     _ => continue,

@@ -22,11 +22,16 @@ use crate::scratch::private_folder;
 const MAX_MODULE: u64 = 256 << 20;
 const MAX_KEPT: u64 = 1 << 30;
 
+/// As much as a process has, in bytes.
+const STACK: usize = 8 << 20;
+
 pub(super) struct Cache(pub PathBuf);
 
 pub(super) fn engine() -> Result<&'static Engine, ExecutorError> {
     static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
-    let made = ENGINE.get_or_init(|| Engine::new(Config::new().epoch_interruption(true)));
+    let made = ENGINE.get_or_init(|| {
+        Engine::new(Config::new().epoch_interruption(true).max_wasm_stack(STACK).async_stack_size(STACK + (2 << 20)))
+    });
     made.as_ref().map_err(|error| ExecutorError::Unavailable(format!("wasmtime doesn't start: {error:#}")))
 }
 

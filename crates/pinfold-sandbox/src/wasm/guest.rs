@@ -138,7 +138,7 @@ impl Guest {
                 .map_err(|error| ExecutorError::Unavailable(format!("can't open {}: {error}", policy.show(&folder))))?;
         }
         let egress = network::arrange(&mut context, policy, report);
-        let files = Files::new(policy, report, Grounds::on_the_host(own, job.copies(policy)?), File::open("/")?.into());
+        let files = Files::new(policy, report, Grounds::on_the_host(own, job.copies()?), File::open("/")?.into());
         let memory =
             Memory { used: 0, limit: policy.max_memory, report: Arc::clone(report), ending: Arc::clone(ending) };
         let (mut table, max_file_size, report) = (ResourceTable::new(), policy.max_file_size, Arc::clone(report));

@@ -331,3 +331,19 @@ pub fn a_read_only_file_that_the_host_replaces_is_read_only_again(s: Subject) {
     assert_eq!(s.during(&denying(r#""file.write:README.md""#)[1], &job, replace).ok(), "new");
     s.sh(WORKSPACE, "true >> README.md").ok();
 }
+
+pub fn a_deny_holds_on_the_systems_files(s: Subject) {
+    for attempt in ["true < /usr/bin/tee", &format!("echo x > /tmp/{0}; rm /tmp/{0}", pinfold_testkit::unique_sleep())]
+    {
+        let policy = "allow = ['file:.']\ndeny = ['file:/usr/bin/tee', 'file.write:/tmp/600.*']";
+        assert_has!(s.sh(policy, attempt).failed(), "Permission denied");
+        s.sh(WORKSPACE, attempt).ok();
+    }
+}
+
+pub fn a_file_that_is_open_alone_is_saved_by_rename(s: Subject) {
+    let policy = "allow = ['file:../outside/notes.txt']";
+    s.sh(policy, "sed -i s/OUTSIDE/saved/ ../outside/notes.txt").ok();
+    s.sh(policy, "touch ../outside/other").failed();
+    assert_eq!(s.shell("ls ../outside; cat ../outside/notes.txt"), "notes.txt\nsaved\n");
+}

@@ -236,3 +236,12 @@ while not os.path.exists('go'):
     assert_eq!(visit(&format!("allow = ['file:.', 'network:listen:{port}']")).as_deref(), Some("served"));
     eventually("the port is free again", || TcpStream::connect(("127.0.0.1", port)).is_err());
 }
+
+pub fn its_own_names_can_be_served_on(s: Subject) {
+    need!("python3");
+    let code = "import asyncio, socket
+socket.gethostbyname(socket.gethostname())
+asyncio.run(asyncio.start_server(print, 'localhost', 0))";
+    let outcome = s.python(WORKSPACE, code);
+    assert_eq!(outcome.ok() + &outcome.refused(), "");
+}

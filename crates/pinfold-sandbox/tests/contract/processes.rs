@@ -185,3 +185,27 @@ pub fn subprocesses_can_be_forbidden(s: Subject) {
     }
     assert_eq!(s.python(policy, "import threading; threading.Thread(target=print, args=[1]).start()").ok(), "1\n");
 }
+
+pub fn ordinary_python_works(s: Subject) {
+    need!("python3");
+    let code = "import asyncio, functools, sys
+left_open = open('kept', 'w'); left_open.write('data')
+sys.setrecursionlimit(5000)
+depth = functools.cache(lambda n: n and 1 + depth(n - 1))
+print(depth(1500), asyncio.run(asyncio.wait_for(asyncio.sleep(0.01, 'slept'), 60)))
+sys.__stdout__.write('x' * 100000)";
+    assert_eq!(s.python(WORKSPACE, code).ok(), format!("1500 slept\n{}", "x".repeat(100_000)));
+    s.write("test_a.py", "import unittest\nclass A(unittest.TestCase):\n    def test(self): pass")
+        .write("a.json", "[ 1]");
+    assert_has!(s.run(WORKSPACE, &s.job(&["python3", "-m", "unittest", "test_a"])).err(), "Ran 1 test");
+    assert_eq!(
+        s.run(WORKSPACE, &s.job(&["python3", "-m", "json.tool", "--compact", "a.json"])).ok() + &s.read("kept"),
+        "[1]\ndata"
+    );
+}
+
+pub fn a_terminal_that_it_makes_is_its_own(s: Subject) {
+    need!("python3");
+    assert_eq!(s.python(WORKSPACE, "import pty; pty.spawn(['sh', '-c', 'echo hi > /dev/tty'])").ok(), "hi\r\n");
+    s.sh(WORKSPACE, "echo hi > /dev/tty").failed();
+}

@@ -87,3 +87,26 @@ pub fn a_file_that_changes_outside_meanwhile_drops_the_set(s: Subject) {
         );
     }
 }
+
+pub fn what_may_be_written_and_not_read_loses_nothing(s: Subject) {
+    let policy = &denying("'file.read:README.md', 'file.read:db/schema'")[1];
+    let script = "echo more >> README.md; echo more >> db/schema/users.sql";
+    let (outcome, changes, _stage) = staged(&s, policy, s.job(&["sh", "-ec", script]));
+    let changes = changes.unwrap();
+    assert!(!changes.diff(&s.safety(policy)).contains("SECRET"));
+    changes.apply().unwrap();
+    let added = if outcome.exit_code == 0 { "more\n" } else { "" };
+    assert_eq!(s.read("README.md") + &s.read("db/schema/users.sql"), format!("readme\n{added}SECRET\n{added}"));
+    staged(&s, policy, s.job(&["python3", "-c", "import os; os.rmdir('db/schema')"])).0.failed();
+}
+
+pub fn times_and_paths_are_as_with_no_stage(s: Subject) {
+    s.shell("echo 1 > a; touch -d @1000000 a README.md");
+    let code = "import os
+open('a', 'w').write('2\\n'); os.utime('a', (1000000, 1000000)); os.utime('README.md', (5, 5))
+open('where', 'w').write(os.getcwd()); os.symlink(os.getcwd() + '/a', 'link')";
+    let (outcome, changes, _stage) = staged(&s, WORKSPACE, s.job(&["python3", "-c", code]));
+    outcome.ok();
+    changes.unwrap().apply().unwrap();
+    assert_eq!(s.shell("cat link; stat -c %Y README.md; cat where"), format!("2\n5\n{}", s.workspace.display()));
+}

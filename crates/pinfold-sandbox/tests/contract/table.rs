@@ -20,6 +20,7 @@ macro_rules! contract {
             files::renames_into_a_denied_folders_parent_still_work,
             files::a_folder_that_cannot_be_searched_is_closed
                 | [Wasm] differences::no_mode_can_be_changed "",
+            files::a_deny_holds_on_the_systems_files,
             files::a_denied_name_is_not_created,
             files::no_placeholder_appears_in_the_workspace,
             agreement::the_kernel_agrees_with_the_decision;
@@ -32,6 +33,7 @@ macro_rules! contract {
             files::nothing_outside_the_allowed_folders_is_read_or_changed,
             files::an_exception_to_an_allow_is_not_created,
             files::an_allowed_path_can_be_created,
+            files::a_file_that_is_open_alone_is_saved_by_rename,
             files::an_empty_list_allows_nothing,
             files::a_rule_that_cannot_be_enforced_is_refused_by_name;
         "Read, write and delete apart":
@@ -51,11 +53,15 @@ macro_rules! contract {
             staging::changes_are_kept_apart_until_they_are_applied,
             staging::a_change_that_a_rule_forbids_is_named,
             staging::what_cannot_be_read_stays_closed,
+            staging::what_may_be_written_and_not_read_loses_nothing,
+            staging::times_and_paths_are_as_with_no_stage,
             staging::a_file_that_changes_outside_meanwhile_drops_the_set;
         "No network":
             network::off_means_no_tcp,
             network::off_means_no_udp,
             network::off_means_no_dns,
+            network::its_own_names_can_be_served_on
+                | [Wasm] differences::only_a_published_port_is_listened_on "",
             network::off_leaves_a_programs_own_sockets
                 | [Wasm] differences::only_a_published_port_is_listened_on "no servers of its own either";
         "Allowed hosts":
@@ -115,6 +121,9 @@ macro_rules! contract {
         "Arguments, streams, exit codes and signals":
             processes::the_exit_code_and_both_streams_come_back,
             processes::input_arrives_whole,
+            processes::ordinary_python_works,
+            processes::a_terminal_that_it_makes_is_its_own
+                | [Wasm] differences::there_is_no_other_process "",
             processes::arguments_arrive_byte_for_byte
                 | [Wasm] differences::arguments_are_text "arguments are UTF-8",
             processes::a_signal_reaches_the_program

@@ -1,6 +1,7 @@
 //! What pinfold's own entry points need beyond the public API. None of it is promised to anyone else.
 
 mod cell;
+mod embedded;
 mod handover;
 mod notes;
 mod offer;
@@ -22,6 +23,8 @@ pub use pinfold_store::digest;
 use serde::{Deserialize, Serialize};
 
 pub use self::cell::Cell;
+pub(crate) use self::embedded::own_parts;
+pub use self::embedded::{Body, Say, embed, own_program};
 pub use self::handover::{Handover, Returned};
 pub use self::offer::{Admitted, Hosted, Offer, Wrapping};
 pub use self::served::{Ended, Pass, Served, Subject};
@@ -139,7 +142,7 @@ impl<'a> Entry<'a> {
 }
 
 impl Guard {
-    fn under(&self, policy: Policy) -> Self {
+    pub(crate) fn under(&self, policy: Policy) -> Self {
         let enforced = self.enforced.as_ref().map(|_| policy.as_enforced().into());
         Self { enforced, policy: policy.into(), ..self.clone() }
     }

@@ -15,7 +15,7 @@ use crate::{Authorization, Call, Classification, Decision, Error, Guard, Tool, V
 
 /// A login shell resets its `PATH`, so a client on this machine is given this. It is read before an upgrade replaces it.
 pub(super) static OWN_PATH: LazyLock<Option<String>> =
-    LazyLock::new(|| std::env::current_exe().ok()?.into_os_string().into_string().ok());
+    LazyLock::new(|| super::own_program().ok()?.into_os_string().into_string().ok());
 
 /// A guard that knows a set of tools.
 pub struct Offer {

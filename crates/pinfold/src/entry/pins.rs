@@ -21,7 +21,10 @@ fn digest_of(definition: &Value) -> String {
         value.sort_all_objects();
         value.to_string()
     };
-    digest(PINNED.map(part))
+    // A tool mustn't shed its own limits unnoticed.
+    let mut limits = definition.pointer("/_meta/pinfold").cloned();
+    limits.iter_mut().for_each(Value::sort_all_objects);
+    digest(PINNED.map(part).into_iter().chain(limits.map(|limits| limits.to_string())))
 }
 
 fn prefix(tool: &str) -> String {

@@ -26,6 +26,8 @@ const READ_RESOURCE: &str = "resources/read";
 /// A server, with the guard that judges its calls.
 pub struct Served {
     guard: Guard,
+    /// The same, before it knew any tool.
+    blank: Guard,
     server: Server,
     /// By each tool's own name: its definition, and whether that is known to be pinned.
     tools: HashMap<String, (Value, bool)>,
@@ -91,7 +93,7 @@ impl Served {
         if let Location::Command(command) = &server.location {
             guard = guard.under(guard.policy.with_installation(command, &guard.folder));
         }
-        let served = Self { guard, server, tools: HashMap::new(), shared: None };
+        let served = Self { blank: guard.clone(), guard, server, tools: HashMap::new(), shared: None };
         let judge = served.guard.in_force().judge(served.caller());
         let reaching = served.far_effect().map(|effect| judge.decide(&[effect]));
         match reaching.filter(|decision| decision.verdict == Verdict::Deny) {
@@ -156,7 +158,7 @@ impl Served {
         };
         let read: Vec<Option<Tool>> = definitions.iter().map(&mut read).collect();
         let tools: Vec<Tool> = read.iter().flatten().cloned().collect();
-        self.guard.catalog = self.guard.catalog.emptied();
+        self.guard = self.blank.clone();
         self.guard.define(&tools);
         let known: Vec<_> =
             self.tools.iter().map(|(name, (definition, _))| (self.full_name(name), definition)).collect();

@@ -9,7 +9,7 @@ impl Planner<'_> {
     pub(super) fn stage(&mut self) -> Result<(), ExecutorError> {
         let Some(stage) = &self.job.stage else { return Ok(()) };
         if stage.is_copied() {
-            for (tree, copy) in stage.copies(self.policy)? {
+            for (tree, copy) in stage.copies()? {
                 self.bind(Place::host(copy), Place::host(tree), WRITABLE, Need::Always);
             }
             return Ok(());

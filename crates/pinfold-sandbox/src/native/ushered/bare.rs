@@ -74,7 +74,7 @@ pub(in crate::native) fn run_bare(
         (survey(&policy.allow_filesystem, &[], &thorough)?, Scratch::new(policy.machine(), "n", |_| ())?);
     let kept_home = job.kept_home(policy)?;
     let own = [scratch.path.clone()].into_iter().chain(kept_home.clone()).collect();
-    let grounds = Grounds::on_the_host(own, job.copies(policy)?);
+    let grounds = Grounds::on_the_host(own, job.copies()?);
     let (socket, its_end) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None).map_err(io::Error::from)?;
     let is_limited = policy.allow_network.reach() != Reach::Everything;

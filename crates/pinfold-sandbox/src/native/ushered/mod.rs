@@ -118,8 +118,13 @@ impl Venue<'_> {
 
         let stand_in = |(name, text): (&str, String)| {
             let path = Path::new("/etc").join(name);
-            let options = if name == "resolv.conf" && own_loopback.is_some() { "options use-vc\n" } else { "" };
-            (path.canonicalize().ok().filter(|_| !self.is_apart()).unwrap_or(path), text + options)
+            let text = match (name, own_loopback) {
+                ("resolv.conf", Some(_)) => text + "options use-vc\n",
+                // Its loopback has no IPv6 address, and a server on `localhost` would try each.
+                ("hosts", Some(_)) => text.split_inclusive('\n').filter(|line| !line.starts_with("::1")).collect(),
+                _ => text,
+            };
+            (path.canonicalize().ok().filter(|_| !self.is_apart()).unwrap_or(path), text)
         };
         let stand_ins =
             furniture::stand_ins(policy, (&home, reach), !self.is_apart()).into_iter().map(stand_in).collect();

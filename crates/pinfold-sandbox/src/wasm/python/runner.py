@@ -3,9 +3,13 @@
 This module is imported when the runtime is built. Only the modules that are imported by then exist in it.
 """
 
+import asyncio.selector_events
 import atexit
 import contextlib
+import gc
 import importlib
+import importlib.util
+import io
 import os
 import pkgutil
 import random
@@ -17,20 +21,31 @@ import warnings
 
 import wit_world  # type: ignore[import-not-found]  # The build generates it.
 
-LEFT_OUT = {"__main__", "antigravity", "ensurepip", "idlelib", "test", "this", "tkinter", "turtle", "turtledemo"}
+LEFT_OUT = {"antigravity", "ensurepip", "idlelib", "test", "this", "tkinter", "turtle", "turtledemo"}
 USAGE = "on WebAssembly, python3 takes `-c CODE`, `-m MODULE`, `FILE` or `-`"
+# The source of each standard module that `-m` can run, with its package. The runtime has no files.
+PROGRAMS: dict[str, tuple[str, str]] = {}
 
 
 def preload(name: str) -> None:
-    if name.rpartition(".")[2] not in LEFT_OUT:
-        with contextlib.suppress(Exception):
+    package, _, last = name.rpartition(".")
+    if last in LEFT_OUT:
+        return
+    with contextlib.suppress(Exception):
+        if last != "__main__":
             for inner in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
                 preload(f"{name}.{inner.name}")
+        source = importlib.util.find_spec(name).loader.get_source(name)  # type: ignore[union-attr]
+        if last == "__main__" or "__main__" in source:
+            PROGRAMS.setdefault(package if last == "__main__" else name, (source, package))
 
 
 with warnings.catch_warnings(action="ignore"):
     for module in sorted(sys.stdlib_module_names):
         preload(module)
+# With no threads and no signals, nothing has to wake an event loop, and it has no sockets to be woken by.
+for method in "_make_self_pipe", "_close_self_pipe", "_write_to_self":
+    setattr(asyncio.selector_events.BaseSelectorEventLoop, method, lambda _: None)
 
 
 def execute(source: str | bytes, name: str, **attributes: str) -> None:
@@ -53,6 +68,11 @@ def start(arguments: list[str]) -> None:
         case ["-c", code, *rest]:
             sys.argv = ["-c", *rest]
             execute(code, "<string>")
+        case ["--version" | "-V"]:
+            print("Python", sys.version.split()[0])
+        case ["-m", name, *rest] if name in PROGRAMS:
+            sys.argv = [name, *rest]
+            execute(PROGRAMS[name][0], f"<{name}>", __package__=PROGRAMS[name][1])
         case ["-m", name, *rest]:
             sys.argv = [name, *rest]
             runpy.run_module(name, run_name="__main__", alter_sys=True)
@@ -72,6 +92,7 @@ def outcome() -> int:
     # The build's streams have no buffer, and so drop the rest of a write that is taken in part.
     sys.stdout = open(1, "w", buffering=1, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
     sys.stderr = open(2, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    vars(sys).update(__stdout__=sys.stdout, __stderr__=sys.stderr)
     try:
         start(sys.argv[1:])
     except SystemExit as leaving:
@@ -92,7 +113,14 @@ class WitWorld:
     def run(self) -> int:
         code = outcome()
         atexit._run_exitfuncs()
-        for stream in sys.stdout, sys.stderr:
-            with contextlib.suppress(OSError, ValueError):
+        # The interpreter is never shut down, which would close the files that a program has left open.
+        left_open = [it for it in gc.get_objects() if issubclass(type(it), io.IOBase)]
+        for stream in left_open[::-1] + left_open:
+            with contextlib.suppress(Exception):
                 stream.flush()
         return code
+
+
+# What the build has made is never looked through again.
+gc.collect()
+gc.freeze()

@@ -50,6 +50,8 @@ pub(in crate::native) const CALLS: &[Call] = &[
     call(libc::SYS_execve, |it, n| it.look_at(n, Path(0), 0)),
     call(libc::SYS_execveat, |it, n| it.look_at(n, FIRST, n.int(4))),
     call(libc::SYS_inotify_add_watch, |it, n| it.look_at(n, Path(1), 0)),
+    call(libc::SYS_getxattr, |it, n| it.look_at(n, Path(0), 0)),
+    call(libc::SYS_lgetxattr, |it, n| it.look_at(n, Path(0), NOFOLLOW)),
     call(libc::SYS_mkdirat, |it, n| it.make(n, FIRST, n.int(2) & 0o7777 | libc::S_IFDIR as i32)),
     call(libc::SYS_mknodat, |it, n| it.make_node(n, FIRST, n.int(2))),
     call(libc::SYS_symlinkat, |it, n| it.make_link(n, At(1, 2))),

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -56,7 +56,7 @@ impl Steward {
             existing => existing?,
         };
         match kind {
-            FileType::CharacterDevice | FileType::BlockDevice => give(self.open_device(&found, flags)?),
+            FileType::CharacterDevice | FileType::BlockDevice => give(self.open_device(notice, &found, flags)?),
             FileType::Directory if flags.contains(OFlags::TMPFILE) => {
                 let leave = self.files.warden.may_create(&found.path.join("#"), FileType::RegularFile, false)?;
                 self.files.warden.access_by(&leave).contains(wanted(flags)).then_some(()).ok_or(Errno::ACCESS)?;
@@ -101,11 +101,17 @@ impl Steward {
     }
 
     /// Only the standard devices open, those that an allow names, and the sandbox's own terminals.
-    fn open_device(&mut self, found: &Found, flags: OFlags) -> Result<OwnedFd> {
+    fn open_device(&mut self, notice: &Notice, found: &Found, flags: OFlags) -> Result<OwnedFd> {
         let (file, stat) = found.entry.as_ref().ok_or(Errno::NOENT)?;
         // To this thread it would be the user's.
         if stat.st_rdev == makedev(5, 0) {
-            return reopen(self.sandbox.slots.get(Slot::Terminal).map_err(|_| Errno::NXIO)?, flags);
+            let its = super::processes::stat_fields(notice.about("stat"))
+                .and_then(|[.., terminal]| u32::try_from(terminal).ok());
+            let is_its = |own: &BorrowedFd<'_>| {
+                fs::fstat(own).is_ok_and(|own| own.st_nlink > 0 && Some(own.st_rdev) == its.map(u64::from))
+            };
+            let mut all = self.terminals.iter().map(AsFd::as_fd).chain(self.sandbox.slots.get(Slot::Terminal));
+            return reopen(all.find(is_its).ok_or(Errno::NXIO)?, flags);
         } else if stat.st_rdev == makedev(5, 2) {
             self.terminals.retain(|terminal| fs::fstat(terminal).is_ok_and(|it| it.st_nlink > 0));
             (self.terminals.len() < MAX_TERMINALS).then_some(()).ok_or(Errno::NOSPC)?;
@@ -129,7 +135,7 @@ impl Steward {
         all.flat_map(fs::fstat).any(|own| own.st_nlink > 0 && (own.st_dev, own.st_ino) == (stat.st_dev, stat.st_ino))
     }
 
-    /// Running a program, or watching a folder. Only the kernel can do these, so a race gets past this check.
+    /// Running a program, watching a folder, or reading an attribute. Only the kernel can do these, so a race gets past this check.
     pub(super) fn look_at(&mut self, notice: &Notice, subject: Subject, flags: i32) -> Result<Answer> {
         let found = self.find(notice, subject, flags)?;
         found.existing()?;

@@ -9,11 +9,15 @@ use rustix::io::{Errno, Result};
 use super::{Answer, GO_ON, Steward};
 use crate::native::broker::notice::Notice;
 
-/// A process's parent and its group.
-fn relatives(stat: impl AsRef<Path>) -> Option<(i32, i32)> {
+/// A process's parent, group, session and terminal.
+pub(super) fn stat_fields(stat: impl AsRef<Path>) -> Option<[i32; 4]> {
     let stat = fs::read(stat).ok()?;
-    let mut fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
-    fields.next()?.parse().ok().zip(fields.next()?.parse().ok())
+    let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().skip(1);
+    Vec::from_iter(fields.take(4).flat_map(str::parse)).try_into().ok()
+}
+
+fn relatives(stat: impl AsRef<Path>) -> Option<(i32, i32)> {
+    stat_fields(stat).map(|[parent, group, ..]| (parent, group))
 }
 
 fn of(process: i32) -> Option<(i32, i32)> {

@@ -1,0 +1,88 @@
+"""The two ways to wait. A call's steps are written once, as a coroutine that is given one of these."""
+
+import inspect
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from ._native import Control
+
+T = TypeVar("T")
+
+
+class Waiter(Protocol):
+    async def work(self, step: Callable[[Control], T]) -> T:
+        """Does a step in the engine. If the caller is interrupted, its process has ended when this raises."""
+
+    async def ask(self, callback: Callable[[Any], Any], argument: Any, seconds: float | None) -> Any:
+        """Calls one of the user's callbacks."""
+
+
+def _start(step: Callable[[], T]) -> Future[T]:
+    """A pool won't do: a sandbox may last long, and lives only as long as the thread that has started it."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(step())
+        except BaseException as error:  # noqa: BLE001
+            future.set_exception(error)
+
+    future.set_running_or_notify_cancel()
+    threading.Thread(target=work, name="pinfold", daemon=True).start()
+    return future
+
+
+class Blocking:
+    async def work(self, step: Callable[[Control], T]) -> T:
+        control = Control()
+        # Only the main thread hears of signals.
+        if threading.current_thread() is not threading.main_thread():
+            return step(control)
+        future = _start(lambda: step(control))
+        try:
+            return future.result()
+        finally:
+            if not future.done():
+                control.cancel()
+                future.exception()
+
+    async def ask(self, callback: Callable[[Any], Any], argument: Any, seconds: float | None) -> Any:
+        answer = callback(argument)
+        if not inspect.isawaitable(answer):
+            return answer
+        import asyncio
+
+        return _start(lambda: asyncio.run(asyncio.wait_for(answer, seconds))).result()
+
+
+class Awaiting:
+    async def work(self, step: Callable[[Control], T]) -> T:
+        import asyncio
+
+        control = Control()
+        future = asyncio.wrap_future(_start(lambda: step(control)))
+        try:
+            return await asyncio.shield(future)
+        finally:
+            if not future.done():
+                control.cancel()
+                await asyncio.gather(future, return_exceptions=True)
+
+    async def ask(self, callback: Callable[[Any], Any], argument: Any, seconds: float | None) -> Any:
+        import asyncio
+        import contextvars
+
+        context = contextvars.copy_context()
+        answer = await asyncio.wait_for(asyncio.wrap_future(_start(lambda: context.run(callback, argument))), seconds)
+        return await asyncio.wait_for(answer, seconds) if inspect.isawaitable(answer) else answer
+
+
+def now(steps: Coroutine[Any, Any, T]) -> T:
+    """The result of steps that were given `Blocking`, and so never suspend."""
+    try:
+        steps.send(None)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("a blocking call has suspended")
