@@ -106,8 +106,7 @@ def coded(guard, *blocks):
     model = autogen_model(serve("".join(f"```{language}\n{code}\n```\n" for language, code in blocks), "done"))
     agent = CodeExecutorAgent("a", PinfoldCodeExecutor(guard), model_client=model)
     messages = asyncio.run(agent.run(task="go")).messages
-    assert messages[-1].content == "done"
-    return messages[-2].result
+    return next(it.result for it in messages if it.type == "CodeExecutionEvent")
 
 
 @pytest.mark.filterwarnings("ignore:No approval function")

@@ -72,7 +72,7 @@ def test_calls_and_tokens_are_charged_and_results_are_redacted():
     with pytest.raises(ValueError, match="recorded already"):
         guard.record(authorization)
     guard.charge_tokens(5)
-    assert {it.name: it.remaining for it in guard.status().budgets} == {"max_calls": 1, "max_tokens": 65}
+    assert {it.name: it.remaining for it in guard.status().budgets} == {"calls": 1, "tokens": 65}
     asyncio.run(guard.authorize_async("add"))
     with pytest.raises(Denied, match="max_calls = 2") as raised:
         guard.authorize("add")

@@ -88,6 +88,19 @@ def test_constraints_cannot_widen_the_policy():
         guarding(OPEN + "sandbox.timeout = '1s'").tool(timeout="1h", name="nap")(lambda: time.sleep(600))()
 
 
+def test_a_guess_at_what_it_does_is_left_to_its_sandbox():
+    guard = guarding(OPEN)
+
+    @guard.tool(allow_network=False)
+    def search(query: str) -> str:
+        """Search the web."""
+        return query
+
+    assert search("tea") == "tea"
+    # With no sandbox behind it, the guess is all there is.
+    assert not guard.check("search", {"query": "tea"})
+
+
 def test_a_bad_constraint_is_an_error_where_it_is_written():
     guard = guarding(OPEN)
     with pytest.raises(ValueError, match="max_memory"):

@@ -34,7 +34,9 @@ impl FromStr for Language {
             "python" | "python3" | "py" => Ok(Self::Python),
             "sh" | "shell" => Ok(Self::Shell),
             "javascript" | "js" | "node" => Ok(Self::JavaScript),
-            _ => Err(Error::Input("the languages are python, sh and javascript".to_owned())),
+            _ => {
+                Err(Error::Input(format!("unknown language `{name:.40}`; the languages are python, sh and javascript")))
+            }
         }
     }
 }

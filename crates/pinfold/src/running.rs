@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pinfold_analyze::{Context, Language};
-use pinfold_policy::{Access, Caller, Capability, Command, ExecutorName, Resource, SafetyPolicy};
+use pinfold_policy::{Access, Caller, Capability, Command, ExecutorName, Resource, SafetyPolicy, Target, Verdict};
 use pinfold_sandbox::{Control, Filter, Input, Job, Outcome, Status, Violation, executor};
 use serde_json::json;
 
@@ -46,7 +46,15 @@ impl Guard {
         let manner = Manner { never_waits: run.never_waits, objection, control, ..Manner::default() };
         if let Some(arguments) = run.arguments.as_ref().filter(|_| run.body.is_some()) {
             let caller = Caller { tool: Some(&run.tool), arguments, sandboxed: true, ..Caller::agent(&self.agent) };
-            return judge(Case { manner, ..Case::new(caller, &self.folder, &|context| context.call(&self.catalog)) });
+            let read = |context: Context<'_>| {
+                let (mut conduct, rules) = (context.call(&self.catalog)?, context.policy.judge(context.caller));
+                // That a function uses files or hosts which its call doesn't show is a guess. Its sandbox will tell.
+                let guessed = conduct.effects.iter().map(|(effect, _)| effect).filter(|it| it.target == Target::Unseen);
+                let denied = guessed.filter(|it| it.capability.is_enforced() && rules.verdict(it) == Verdict::Deny);
+                conduct.possible.extend(denied.map(|effect| effect.capability));
+                Ok(conduct)
+            };
+            return judge(Case { manner, ..Case::new(caller, &self.folder, &read) });
         }
         let has_nul = run.job.command.iter().any(|word| word.as_encoded_bytes().contains(&0));
         if has_nul || run.code.as_ref().is_some_and(|code| code.text.contains('\0')) {

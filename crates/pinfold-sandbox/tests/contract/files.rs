@@ -333,8 +333,9 @@ pub fn a_read_only_file_that_the_host_replaces_is_read_only_again(s: Subject) {
 }
 
 pub fn a_deny_holds_on_the_systems_files(s: Subject) {
-    for attempt in ["true < /usr/bin/tee", &format!("echo x > /tmp/{0}; rm /tmp/{0}", pinfold_testkit::unique_sleep())]
-    {
+    let in_tmp = format!("echo x > /tmp/{0}; rm /tmp/{0}", pinfold_testkit::unique_sleep());
+    // With namespaces, its /tmp has nothing to do with the host's.
+    for attempt in ["true < /usr/bin/tee", &in_tmp].into_iter().take(if s.tier == Tier::Native { 1 } else { 2 }) {
         let policy = "allow = ['file:.']\ndeny = ['file:/usr/bin/tee', 'file.write:/tmp/600.*']";
         assert_has!(s.sh(policy, attempt).failed(), "Permission denied");
         s.sh(WORKSPACE, attempt).ok();

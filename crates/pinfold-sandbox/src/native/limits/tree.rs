@@ -30,12 +30,14 @@ pub(super) fn measure(sandbox: &Sandbox, limit: Option<u64>) -> Measure {
     let resident = |status: &String| sum(status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10;
     let mut memory = files + statuses.iter().map(resident).sum::<u64>();
     if limit.is_some_and(|limit| memory > limit) {
-        // This is exact, but walks every page table.
-        let share = |(process, status): (&PathBuf, &String)| match read(process.join("smaps_rollup")) {
-            rollup if rollup.is_empty() => resident(status),
+        // This walks every page table. A process that ends meanwhile has neither file any more.
+        let share = |process: &PathBuf| match read(process.join("smaps_rollup")) {
+            rollup if rollup.is_empty() => resident(&read(process.join("status"))),
             rollup => sum(&rollup, &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) << 10,
         };
-        memory = files + processes.iter().zip(&statuses).map(share).sum::<u64>();
+        // It also leaves its share to those that are yet to be counted, so each one's least of two readings counts.
+        let first: Vec<u64> = processes.iter().map(share).collect();
+        memory = files + processes.iter().zip(first).map(|(process, first)| share(process).min(first)).sum::<u64>();
     }
     Measure { memory, tasks }
 }
