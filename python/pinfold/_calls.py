@@ -18,7 +18,11 @@ Said = tuple[str | None, bool, Control]
 T = TypeVar("T", bound=tuple[Any, ...])
 
 
-@dataclass(frozen=True)
+def name_of(definition: Mapping[str, Any]) -> str:
+    return str(definition.get("function", definition).get("name"))
+
+
+@dataclass(frozen=True, eq=False)
 class Desk:
     engine: Engine
     approve: Approver | None
@@ -31,7 +35,7 @@ class Desk:
             said = await waiter.ask(self.validators[tool], arguments, None)
         except Exception as error:  # noqa: BLE001
             return f"the validator of `{tool}` raised {type(error).__name__}: {error}"
-        if said is None or said is True:
+        if said is None or getattr(said, "tolist", lambda: said)() is True:
             return None
         return said if said and isinstance(said, str) else f"the validator of `{tool}` refuses its arguments"
 

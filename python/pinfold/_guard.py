@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from . import _installation, _native
-from ._calls import Approver, Desk, Validator
+from ._calls import Approver, Desk, Validator, name_of
 from ._results import Decision, Outcome, Standing, outcome_of, standing_of
 from ._safety import Constraints, ToolSafetyPolicy
 from ._waiting import Awaiting, Blocking, Waiter, now
@@ -58,11 +58,14 @@ class Guard:
         # The first knows no tool's definition.
         self._blank = self._desk = Desk(engine, approve, dict(validators or {}))
         self._defining = threading.Lock()
+        self._defined: frozenset[str] = frozenset()
 
     def define(self, definitions: Iterable[Mapping[str, Any]]) -> None:
         """Has later calls of these tools judged by their definitions, as MCP, Anthropic or OpenAI write them."""
+        listed = list(definitions)
         with self._defining:
-            self._desk = dataclasses.replace(self._desk, engine=self._desk.engine.with_tools(list(definitions)))
+            self._desk = dataclasses.replace(self._desk, engine=self._desk.engine.with_tools(listed))
+            self._defined |= set(map(name_of, listed))
 
     def can(self, effect: str) -> Decision:
         """Judges one effect, such as `file.read:src/main.py`."""
@@ -192,11 +195,13 @@ class Guard:
         limits = vars(dataclasses.replace(safety or ToolSafetyPolicy(), **constraints))
 
         def decorate(function: F) -> F:
+            if not (callable(function) and (name or hasattr(function, "__name__"))):
+                raise TypeError(f"`tool` takes a function, below any framework's decorator, and not {function!r:.80}")
             known_as = name or function.__name__
             definition, blank = definition_of(function, known_as), self._blank
             engine = blank.engine.with_tools([definition]).with_constraints(known_as, limits)
             validators = {**blank.validators, **({known_as: validate} if validate else {})}
-            made = Function(function, known_as, Desk(engine, blank.approve, validators)).wrapper()
+            made = Function(function, known_as, Desk(engine, blank.approve, validators)).wrapper(blank)
             made.__name__ = known_as
             with self._defining:
                 engine = self._desk.engine.with_tools([definition]).with_constraints(known_as, limits)

@@ -26,6 +26,12 @@ def code_of(magic: bytes, compiled: bytes, source: str | None, name: str, file: 
     return found[0]  # type: ignore[no-any-return]
 
 
+def cached(function: Any, options: dict[str, Any]) -> Any:
+    import functools
+
+    return functools.lru_cache(**options)(function)
+
+
 def install(name: str, source: str) -> types.ModuleType:
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name, "exec"), vars(module))  # noqa: S102
@@ -64,11 +70,8 @@ def answer(request: dict[str, Any]) -> str:
     function, args, kwargs = pickle.loads(request["call"])
     value = function(*args, **kwargs)
     value = finish(value) if isinstance(value, types.CoroutineType) else value
-
-    def plain(other: Any) -> Any:
-        return (sys.modules.get("pinfold._values") or install("pinfold._values", request["values"])).plain_result(other)
-
-    return json.dumps([value], default=plain)
+    is_plain = value is None or type(value) in (str, int, float, bool)
+    return json.dumps([value if is_plain else install("pinfold._values", request["values"]).encode(value)])
 
 
 def main() -> int:

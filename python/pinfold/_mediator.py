@@ -1,15 +1,18 @@
 """What the adapters share: a framework's call of a tool, between `authorize` and `record`."""
 
+import asyncio
 import dataclasses
 import functools
+import inspect
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar
 
-from ._calls import Desk
-from ._errors import Denied, PinfoldError, ToolError
-from ._guard import Authorization, Guard, authorize
-from ._marks import FAILURES, body_of
+from ._calls import Desk, name_of
+from ._errors import Denied, ToolError
+from ._guard import Guard, authorize
+from ._marks import WATCH, Watch, made_as
+from ._native import Engine
 from ._waiting import Waiter
 
 R = TypeVar("R")
@@ -45,16 +48,23 @@ class Mediator:
         self.guard = guard
         self.desk = functools.lru_cache(1024)(self._desk)
 
-    def _desk(self, definitions: str) -> Desk:
-        blank = self.guard._blank
-        return dataclasses.replace(blank, engine=blank.engine.with_tools(json.loads(definitions)))
+    def _desk(self, desk: Desk, definitions: str) -> Desk:
+        """What has been given to `Guard.define` comes before the framework's word."""
+        unknown = [it for it in json.loads(definitions) if name_of(it) not in self.guard._defined]
+        return dataclasses.replace(desk, engine=desk.engine.with_tools(unknown)) if unknown else desk
+
+    def guards_itself(self, call: Call[R]) -> bool:
+        """Whether this guard has made the tool under this very name, so that it is judged when its body is called."""
+        made = [made_as(inspect.unwrap(it) if callable(it) else it) for it in call.functions]
+        return bool(made) and all(it and (it.owner, it.name) == (self.guard._blank, call.name) for it in made)
 
     async def mediate(self, waiter: Waiter, call: Call[R], proceed: Callable[[], Awaitable[R]]) -> R:
         """A refusal is a result for the model, so that the loop goes on."""
-        if call.functions and all(map(body_of, call.functions)):
-            return await self.hear(call, proceed)
+        if self.guards_itself(call):
+            result = await self.hear(call, proceed)
+            return result if all(map(made_as, call.functions)) else self.screen(call, result)
         try:
-            desk = self.desk(json.dumps(call.definitions, default=str))
+            desk = self.desk(self.guard._desk, json.dumps(call.definitions, default=str))
             authorization = await authorize(desk, waiter, call.name, call.arguments)
         except Denied as denial:
             return call.results.refusal(f"pinfold: {denial}")
@@ -64,27 +74,38 @@ class Mediator:
             # A framework also raises to pause a run, or to hand it over.
             self.guard.record(authorization, error=isinstance(error, Exception))
             raise
-        return await waiter.work(lambda _: self.settle(call, authorization, result))
+        await waiter.work(lambda _: self.guard.record(authorization, error=call.results.is_error(result)))
+        return self.screen(call, result, authorization._engine)
 
     async def hear(self, call: Call[R], proceed: Callable[[], Awaitable[R]]) -> R:
-        """Lets the model know why a function that guards itself has failed."""
-        failures: list[PinfoldError] = []
-        token = FAILURES.set(failures if call.functions and all(map(body_of, call.functions)) else None)
+        """Lets the model know why a decorated function has failed, and ends its sandbox if the call is cancelled."""
+        watch = Watch()
+        token = WATCH.set(watch)
         try:
             result = await proceed()
-        except (Denied, ToolError) as error:
-            failures.append(error)
+            # Any other function may have caught the failure and gone on.
+            if not (watch.failures and call.functions and all(map(made_as, call.functions))):
+                return result
+            failure = watch.failures[-1]
+        except (Denied, ToolError, TypeError) as error:
+            if isinstance(error, TypeError) and error not in watch.failures:
+                raise
+            failure = error
+        except asyncio.CancelledError:
+            watch.is_cancelled = True
+            for control in list(watch.running):
+                control.cancel()
+            while watch.running:
+                await asyncio.sleep(0.001)
+            raise
         finally:
-            FAILURES.reset(token)
-        if not failures:
-            return result
-        return call.results.refusal(f"{'' if isinstance(failures[-1], ToolError) else 'pinfold: '}{failures[-1]}")
+            WATCH.reset(token)
+        return call.results.refusal(f"{'' if isinstance(failure, ToolError) else 'pinfold: '}{failure}")
 
-    def settle(self, call: Call[R], authorization: Authorization, result: R) -> R:
+    def screen(self, call: Call[R], result: R, engine: Engine | None = None) -> R:
         texts: list[str] = []
         call.results.map_texts(result, lambda text: texts.append(text) or text)  # type: ignore[func-returns-value]
-        self.guard.record(authorization, error=call.results.is_error(result))
-        clean, excess = authorization._engine.screen(call.name, json.dumps(texts))
+        clean, excess, _ = (engine or self.guard._desk.engine).screen(call.name, json.dumps(texts))
         if excess:
             return call.results.refusal(f"pinfold: {excess}")
         shown = iter(json.loads(clean))

@@ -20,7 +20,7 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from . import _inside, _values
 from ._installation import package_folders
-from ._marks import body_of
+from ._marks import made_as
 
 # cloudpickle's list of the modules that go by value is the whole process's.
 _registry = threading.Lock()
@@ -53,8 +53,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         # A tool that another calls runs in the caller's sandbox.
-        if body := body_of(value):
-            return next, (iter([body]),)
+        if made := made_as(value):
+            return next, (iter([made.body]),)
+        if isinstance(value, functools._lru_cache_wrapper):
+            return _inside.cached, (value.__wrapped__, value.cache_parameters())
         is_defined = isinstance(value, type | types.FunctionType)
         module = sys.modules.get(value.__module__) if is_defined else value
         if (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
+from ._marks import WATCH, Watch
 from ._native import Control
 
 T = TypeVar("T")
@@ -39,7 +40,15 @@ class Blocking:
         control = Control()
         # Only the main thread hears of signals.
         if threading.current_thread() is not threading.main_thread():
-            return step(control)
+            # A framework may have moved a task's work here.
+            watch = WATCH.get() or Watch()
+            watch.running.add(control)
+            try:
+                if watch.is_cancelled:
+                    control.cancel()
+                return step(control)
+            finally:
+                watch.running.remove(control)
         future = _start(lambda: step(control))
         try:
             return future.result()

@@ -1,12 +1,24 @@
 """AutoGen: a code executor in a sandbox, and a workbench that guards another."""
 
 import asyncio
+import contextvars
+import copy
+import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from autogen_core import CancellationToken
 from autogen_core.code_executor import CodeBlock, CodeExecutor, CodeResult
-from autogen_core.tools import TextResultContent, ToolResult, ToolSchema, Workbench
+from autogen_core.tools import (
+    FunctionTool,
+    StaticStreamWorkbench,
+    StaticWorkbench,
+    TextResultContent,
+    ToolResult,
+    ToolSchema,
+    Workbench,
+)
 
 from ._errors import Denied
 from ._guard import Guard
@@ -77,6 +89,21 @@ class _Results:
         return result.model_copy(update={"result": parts})
 
 
+def _in_this_context(workbench: Workbench) -> Workbench:
+    """AutoGen calls a plain function on a thread that has none of the task's context, by which a sandbox is cancelled."""
+
+    def moved(tool: Any) -> Any:
+        if type(tool) is FunctionTool and not inspect.iscoroutinefunction(tool._func):
+            tool = copy.copy(tool)
+            tool._func = functools.partial(contextvars.copy_context().run, tool._func)
+        return tool
+
+    if type(workbench) in (StaticWorkbench, StaticStreamWorkbench) and isinstance(workbench, StaticWorkbench):
+        workbench = copy.copy(workbench)
+        workbench._tools = [moved(tool) for tool in workbench._tools]
+    return workbench
+
+
 class PinfoldWorkbench(Workbench):
     """Judges each call of another workbench's tools by its definition, and screens the result."""
 
@@ -102,7 +129,9 @@ class PinfoldWorkbench(Workbench):
         functions = [getattr(it, "_func", None) for it in getattr(self._inner, "_tools", []) if it.name == original]
         call = Call(name, arguments, definitions, functions, _Results(name))
         steps = self._mediator.mediate(
-            Awaiting(), call, lambda: self._inner.call_tool(name, arguments, cancellation_token, call_id)
+            Awaiting(),
+            call,
+            lambda: _in_this_context(self._inner).call_tool(name, arguments, cancellation_token, call_id),
         )
         result: ToolResult = await (cancellation_token or CancellationToken()).link_future(asyncio.ensure_future(steps))
         return result

@@ -114,10 +114,13 @@ impl Engine {
             .map_err(raised)
     }
 
-    /// Valid JSON as the model may see it, and why it may see none of it, if that is so.
-    fn screen(&self, py: Python<'_>, tool: &str, json: &str) -> (String, Option<String>) {
-        let (clean, excess) = py.detach(|| pinfold_gateway::screen_json(json, &Entry(&self.0).screen(Some(tool))));
-        (clean.into_owned(), excess)
+    /// Valid JSON as the model may see it; why it may see none of it, if that is so; and how much it may see.
+    fn screen(&self, py: Python<'_>, tool: &str, json: &str) -> (String, Option<String>, Option<usize>) {
+        py.detach(|| {
+            let screen = Entry(&self.0).screen(Some(tool));
+            let (clean, excess) = pinfold_gateway::screen_json(json, &screen);
+            (clean.into_owned(), excess, screen.limit())
+        })
     }
 
     fn run<'py>(

@@ -1,7 +1,9 @@
 """Real agents of each framework. Only the model is scripted."""
 
 import asyncio
+import functools
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -97,6 +99,77 @@ def test_a_denial_goes_back_to_the_model_and_the_loop_goes_on(framework, is_deco
     assert "SECRET" in heard and calls == 2
 
 
+FRAMEWORKS = pytest.mark.parametrize("framework", [autogen, agent_framework, langchain, openai_agents])
+
+
+@FRAMEWORKS
+def test_a_decorated_tool_is_held_to_the_name_and_the_guard_that_it_is_called_under(framework):
+    def add(a: int) -> str:
+        """Add one to a number."""
+        return f"got {a + 1}"
+
+    def told(guard, tool, name="add"):
+        @functools.wraps(tool)
+        def logged(*args, **kwargs):
+            return tool(*args, **kwargs)
+
+        logged.__name__ = name
+        return asyncio.run(framework(guard, logged, serve((name, {"a": 1}))))
+
+    asked = []
+    guard = guarding(OPEN + "deny = ['tool:wipe']\nask = ['tool:add']", approve=lambda it: not asked.append(it))
+    assert "got 2" in told(guard, guard.tool(add)) and len(asked) == 1
+    assert "`tool:wipe`" in told(guard, guard.tool(add), "wipe")
+    assert "`tool:add`" in told(guarding(OPEN + "deny = ['tool:add']"), guard.tool(add))
+
+    guard = guarding(OPEN)
+    assert "got 2" in told(guard, add)
+    guard.define([{"name": "add", "inputSchema": {}, "_meta": {"pinfold": {"requires_approval": True}}}])
+    assert "requires_approval" in told(guard, add)
+
+
+@FRAMEWORKS
+def test_a_decorated_tool_may_take_its_frameworks_context(framework):
+    from agent_framework import FunctionInvocationContext
+    from agents.tool_context import ToolContext
+    from autogen_core import CancellationToken
+    from langchain.tools import ToolRuntime
+
+    def with_token(a: int, cancellation_token: CancellationToken) -> str:
+        return f"got {a} {cancellation_token.is_cancelled()}"
+
+    def with_context(a: int, context: FunctionInvocationContext) -> str:
+        return f"got {a} {context.metadata is None}"
+
+    def with_runtime(a: int, runtime: ToolRuntime) -> str:
+        return f"got {a} {runtime.tool_call_id != 'call0'}"
+
+    def with_wrapper(context: ToolContext[None], a: int) -> str:
+        return f"got {a} {context.tool_name != 'add'}"
+
+    tool = {autogen: with_token, agent_framework: with_context, langchain: with_runtime}.get(framework, with_wrapper)
+    guard, tool.__doc__ = guarding(OPEN), "Add numbers."
+    assert "got 1 False" in asyncio.run(framework(guard, guard.tool(name="add")(tool), serve(("add", {"a": 1}))))
+
+
+@FRAMEWORKS
+def test_cancelling_an_agent_ends_a_plain_functions_sandbox(framework):
+    guard, sleeper = guarding(OPEN), Sleeper()
+
+    @guard.tool
+    def wait() -> None:
+        """Wait."""
+        subprocess.run(sleeper.command, check=True)
+
+    async def main():
+        task = asyncio.create_task(framework(guard, wait, serve(("wait", {}))))
+        await asyncio.to_thread(eventually, sleeper.runs)
+        task.cancel()
+        await asyncio.to_thread(eventually, lambda: not sleeper.runs())
+
+    asyncio.run(main())
+
+
 def coded(guard, *blocks):
     """What a `CodeExecutorAgent` gets of the code that its model writes."""
     from autogen_agentchat.agents import CodeExecutorAgent
@@ -105,8 +178,11 @@ def coded(guard, *blocks):
 
     model = autogen_model(serve("".join(f"```{language}\n{code}\n```\n" for language, code in blocks), "done"))
     agent = CodeExecutorAgent("a", PinfoldCodeExecutor(guard), model_client=model)
-    messages = asyncio.run(agent.run(task="go")).messages
-    return next(it.result for it in messages if it.type == "CodeExecutionEvent")
+
+    async def results():
+        return [it.result async for it in agent.run_stream(task="go") if hasattr(it, "result")]
+
+    return asyncio.run(results())[0]
 
 
 @pytest.mark.filterwarnings("ignore:No approval function")
@@ -118,17 +194,20 @@ class TestCodeExecutor:
         guard = guarding(OPEN + executor + "[tools.code_executor]\nmax_memory = '96MiB'\nallow_network = false")
         for code, exit_code, cause in [
             (hog, 137, "max_memory"),
-            (dial, 126, "allow_network"),
+            (dial, 1, "allow_network"),
             (hidden, 1, "allow_network"),
         ]:
             result = coded(guard, ("python", code), ("python", "print('next')"))
             assert result.exit_code == exit_code and cause in result.output and "next" not in result.output
         assert coded(guarding(OPEN + executor), *[("python", it) for it in (hog, dial, hidden)]).output == "ran\n" * 3
 
-    def test_a_session_keeps_what_pip_has_installed(self, monkeypatch):
+    @pytest.mark.parametrize("is_the_systems", [False, True])
+    def test_a_session_keeps_what_pip_has_installed(self, is_the_systems, monkeypatch):
+        if is_the_systems:
+            monkeypatch.setenv("PATH", "/usr/bin:/bin")
         (wheel,) = (PEERS / "wheels").glob("typing_inspection*")
         shutil.copy(wheel, ".")
-        install = ("sh", f"pip install --quiet --no-deps --no-index --ignore-installed {wheel.name}")
+        install = ("sh", f"pip install --quiet --no-deps --no-index {wheel.name}")
         use = ("python", "import os, typing_inspection as it; print(it.__file__.startswith(os.environ['HOME']))")
         policy = "allow = ['file:.', 'exec']\nsandbox.home = 'session'"
         installed = coded(guarding(policy), install)

@@ -1,6 +1,7 @@
 """Decisions, accounts and callbacks."""
 
 import asyncio
+import decimal
 import json
 import pickle
 from pathlib import Path
@@ -52,7 +53,9 @@ def test_arguments_that_cannot_be_read_are_denied():
 
 def test_a_number_that_json_lacks_does_not_pass_a_condition():
     guard = guarding(OPEN + "deny = [{ on = 'tool:pay', when = 'args.amount > 100' }]")
-    verdicts = [guard.check("pay", {"amount": it}).verdict for it in (5, 10**30, float("inf"), float("nan"))]
+    verdicts = [
+        guard.check("pay", {"amount": it}).verdict for it in (decimal.Decimal(5), 10**30, float("inf"), float("nan"))
+    ]
     assert verdicts == ["allow", "deny", "deny", "deny"]
 
 

@@ -3,6 +3,8 @@
 import asyncio
 import dataclasses
 import datetime
+import decimal
+import functools
 import inspect
 import os
 import socket
@@ -10,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import typing
 from pathlib import Path
 
 import pydantic
@@ -173,6 +176,41 @@ def test_values_come_back_as_its_annotation_says():
         lie()
 
 
+class Account(pydantic.BaseModel):
+    name: str = pydantic.Field(alias="userName")
+    password: pydantic.SecretStr
+    hidden: int = pydantic.Field(0, exclude=True)
+    seal: bytes
+
+
+class Price(pydantic.BaseModel):
+    cents: typing.Annotated[int, pydantic.AfterValidator(lambda euros: 100 * euros)]
+
+
+def test_a_result_loses_nothing_or_is_an_error():
+    guard = guarding(OPEN)
+
+    def same(value, annotation):
+        def give(unused: "OnlyWhileChecking" = None):  # noqa: F821
+            return value
+
+        give.__annotations__["return"] = annotation
+        return guard.tool(give)()
+
+    day = datetime.date(2030, 1, 2)
+    for value, annotation in [
+        (Account(userName="a", password="tea", hidden=5, seal=b"\xff"), "Account"),
+        (b"hello", str | bytes),
+        ({day: 1}, dict[datetime.date, int]),
+        ({"a": (b"\0", {day}, decimal.Decimal("0.10"), 10**30), "$pinfold": [Path("a"), day - day]}, typing.Any),
+    ]:
+        assert same(value, annotation) == value
+    with pytest.raises(ToolError, match="change `cents`"):
+        same([Price(cents=2)], list[Price])
+    with pytest.raises(ToolError, match="userName: Field required"):
+        same({}, Account)
+
+
 def test_what_comes_back_is_never_unpickled():
     guard = guarding(OPEN + "sandbox.allow_filesystem = 'read-only'")
 
@@ -198,6 +236,10 @@ def test_a_result_is_redacted_and_bounded():
     assert "ghp_a1B2a1B2" not in guard.tool(name="leak")(lambda: {"key": "ghp_" + "a1B2" * 9})()["key"]
     with pytest.raises(ToolError, match="64 MiB"):
         guard.tool(name="flood")(lambda: "x" * (65 << 20))()
+    repeat = guard.tool(name="repeat", max_output="200B")(lambda item, count: item * count)
+    assert repeat([1], 9) == [1] * 9 and len(repeat("x", 999)) < 300
+    with pytest.raises(ToolError, match="the limit is 200"):
+        repeat([1], 999)
 
 
 def test_what_cannot_be_sent_says_what_to_do():
@@ -206,17 +248,24 @@ def test_what_cannot_be_sent_says_what_to_do():
         guarding(OPEN).tool(name="locked")(lambda: lock.locked())()
 
 
+@functools.cache
+def fibonacci(number):
+    return number if number < 2 else fibonacci(number - 1) + fibonacci(number - 2)
+
+
 def test_a_tool_may_call_another_and_be_a_method():
     guard = guarding(OPEN)
     double = guard.tool(name="double")(lambda number: 2 * number)
 
+    @dataclasses.dataclass
     class Shop:
-        price = 3
+        url: str = "https://example.org"
 
+        @guard.tool(allow_network=False)
         def total(self, count: int) -> int:
-            return double(count) * self.price
+            return double(count) * fibonacci(4)
 
-    assert guard.tool(Shop().total)(2) == 12
+    assert Shop().total(2) == 12
 
 
 def test_an_async_tool_is_awaited_and_cancelled():

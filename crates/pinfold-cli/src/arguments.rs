@@ -71,7 +71,7 @@ pub(crate) enum Command {
     Doctor,
     /// Build what an executor needs
     Setup {
-        #[arg(value_enum)]
+        #[command(subcommand)]
         runtime: Runtime,
     },
     /// Judge one effect
@@ -330,8 +330,27 @@ pub(crate) struct Run {
     pub command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(clap::Subcommand)]
 pub(crate) enum Runtime {
     /// CPython for the wasm executor
     WasmPython,
+    /// The guest of the firecracker and qemu executors
+    #[command(after_help = "Exits with 0 if a launcher has started the guest, else 1.")]
+    Microvm {
+        /// A kernel's image or its .deb [default: the distribution's, fetched with apt]
+        #[arg(long, value_name = "FILE")]
+        kernel: Option<PathBuf>,
+        /// That kernel's modules [default: lib/modules/VERSION beside its folder]
+        #[arg(long, value_name = "FOLDER", requires = "kernel")]
+        modules: Option<PathBuf>,
+        /// A system to copy for the guest [default: it has this machine's]
+        #[arg(long, value_name = "FOLDER", conflicts_with = "image")]
+        root: Option<PathBuf>,
+        /// A container image to take that system from
+        #[arg(long, value_name = "NAME")]
+        image: Option<String>,
+        /// Have QEMU emulate the processor, which is slow and needs no KVM
+        #[arg(long)]
+        emulate: bool,
+    },
 }

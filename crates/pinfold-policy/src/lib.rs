@@ -70,7 +70,7 @@ pub use outlook::{Outlook, Prospects};
 pub use path::{ResolvedPath, normalize, shorten, unless_absent};
 pub use policy::{Policy, PolicyTest, TestSubject};
 pub use remote::Roots;
-pub use safety::{Environment, SafetyPolicy};
+pub use safety::{Environment, GUEST_MEMORY, SafetyPolicy};
 pub use secret::SecretPattern;
 pub use server::{Bounds, Location, Server};
 pub use settings::Declaration;

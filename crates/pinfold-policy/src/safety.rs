@@ -14,6 +14,7 @@ use crate::capability::{Capabilities, Capability};
 use crate::constraints::Author;
 use crate::decision::{Decision, RuleRef, Verdict};
 use crate::effect::{Effect, Target};
+use crate::error::PolicyError;
 use crate::file::{ExecutorName, Home};
 use crate::file_access::{Access, FileAccess};
 use crate::git::Repository;
@@ -43,6 +44,8 @@ const LOCAL_VARIABLES: &str = "PATH SHELL LANG LANGUAGE LC_* EDITOR VISUAL PAGER
 const CONTAINER_LIMITS: (u64, f64, Duration) = (256 << 20, 0.5, Duration::from_secs(30));
 /// The memory of WebAssembly, which is taken from pinfold's own process.
 const WASM_MEMORY: u64 = 1 << 30;
+/// That of a microVM's command.
+pub const GUEST_MEMORY: u64 = 512 << 20;
 
 /// A caller and its policy, owned, so that an executor can go on judging from other threads.
 #[derive(Debug)]
@@ -149,6 +152,22 @@ impl SafetyPolicy {
         }
     }
 
+    /// For a program of pinfold's own, which has the system, these paths and `folder`, and no network.
+    pub fn of_a_helper(folder: &Path, readable: &[PathBuf], writable: &[PathBuf]) -> Result<Self, PolicyError> {
+        let usual = Policy::fallback(Path::new("/dev/pts"), Machine::default())?;
+        let allow = |capabilities, paths: &[PathBuf]| {
+            let scope = Scope::Paths(paths.iter().map(|path| PathPattern::literal(path)).collect());
+            Rule::new(Verdict::Allow, capabilities, scope, Standing::Own)
+        };
+        let own = [
+            allow(Capabilities::READ, readable),
+            allow(Capabilities::FILE, &[&[folder.to_owned()], writable].concat()),
+        ];
+        let rules = usual.rules.iter().filter(|rule| rule.standing == Standing::Baseline).cloned().chain(own);
+        let policy = Policy { workspace: folder.to_owned(), ..usual.with_rules(rules.collect()) };
+        Ok(Self::new(&Arc::new(policy), Caller::agent("default")))
+    }
+
     /// The same on `executor`, or else on its own, with that one's defaults for the limits that aren't set.
     pub fn on(mut self, executor: Option<ExecutorName>) -> Self {
         self.executor = executor.unwrap_or(self.executor);
@@ -166,6 +185,7 @@ impl SafetyPolicy {
                 at_most(&mut self.timeout, no_time, time);
             }
             ExecutorName::Wasm => at_most(&mut self.max_memory, no_memory, WASM_MEMORY),
+            ExecutorName::Firecracker | ExecutorName::Qemu => at_most(&mut self.max_memory, no_memory, GUEST_MEMORY),
         }
         self
     }

@@ -32,10 +32,38 @@ pub fn executor(name: ExecutorName) -> Result<Box<dyn Executor>, ExecutorError> 
         ExecutorName::Docker => Ok(Box::new(crate::Docker::default())),
         #[cfg(all(target_os = "linux", feature = "wasm"))]
         ExecutorName::Wasm => Ok(Box::new(crate::Wasm::default())),
+        #[cfg(all(target_os = "linux", feature = "microvm"))]
+        ExecutorName::Firecracker => Ok(Box::new(crate::MicroVm::new(crate::Launcher::Firecracker))),
+        #[cfg(all(target_os = "linux", feature = "microvm"))]
+        ExecutorName::Qemu => Ok(Box::new(crate::MicroVm::new(crate::Launcher::Qemu))),
         _ => Err(ExecutorError::Unavailable(
             "this executor needs Linux, and a pinfold that was built with it".to_owned(),
         )),
     }
+}
+
+/// Whether a sandbox under `policy` has this machine's programs, rather than some of its own.
+pub fn has_the_hosts_programs(policy: &SafetyPolicy) -> bool {
+    match policy.executor {
+        #[cfg(all(target_os = "linux", feature = "microvm"))]
+        ExecutorName::Firecracker | ExecutorName::Qemu => crate::MicroVm::has_the_hosts_system(policy.machine()),
+        other => other == ExecutorName::Native,
+    }
+}
+
+/// What a microVM's guest is built from.
+#[derive(Clone, Debug, Default)]
+pub struct GuestRecipe {
+    /// A kernel's image, or its Debian package. Without one, the distribution's is fetched.
+    pub kernel: Option<PathBuf>,
+    /// The folder with an image's modules, if that isn't the usual one.
+    pub modules: Option<PathBuf>,
+    /// A folder that is to be its system, in place of this machine's.
+    pub root: Option<PathBuf>,
+    /// Or a container image.
+    pub image: Option<String>,
+    /// Whether QEMU is to emulate the processor, rather than use KVM.
+    pub emulate: bool,
 }
 
 /// A program to run, and how to talk to it.
@@ -51,6 +79,8 @@ pub struct Job {
     pub output: Output,
     /// The folder that serves as its home under `home = "session"`.
     pub session_home: Option<PathBuf>,
+    /// Whether pip is to install into that home. It would otherwise write to Python's own folder, or refuse to.
+    pub keeps_packages: bool,
     /// A way to signal it.
     pub control: Option<Control>,
     /// Hears of each violation as it happens.
@@ -166,9 +196,27 @@ impl Control {
         self.0.2.load(Ordering::Relaxed)
     }
 
+    /// Takes a signal that has come while no program runs, and says whether it would have ended it.
+    #[cfg(all(target_os = "linux", feature = "microvm"))]
+    pub(crate) fn asks_to_end(&self) -> bool {
+        let mut number = [0];
+        let has_come = is_readable(self.signals()) && io::Read::read_exact(&mut self.signals(), &mut number).is_ok();
+        has_come && ENDING_SIGNALS.contains(&number[0].into())
+    }
+
     pub(crate) fn signals(&self) -> &PipeReader {
         &self.0.0
     }
+}
+
+/// SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM.
+#[cfg(all(target_os = "linux", any(feature = "wasm", feature = "microvm")))]
+pub(crate) const ENDING_SIGNALS: [i32; 5] = [1, 2, 3, 9, 15];
+
+#[cfg(all(target_os = "linux", feature = "microvm"))]
+pub(crate) fn is_readable(file: impl std::os::fd::AsFd) -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+    poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
 }
 
 /// Why nothing was run.
@@ -188,6 +236,13 @@ pub(crate) fn refuse(rule: Option<(RuleRef, &str)>, executor: &str) -> Result<()
     rule.map_or(Ok(()), |(rule, why)| {
         Err(ExecutorError::Unenforceable(format!("{rule} on the {executor} executor: {why}")))
     })
+}
+
+impl ExecutorError {
+    pub(crate) fn cause(self) -> String {
+        let (Self::Unavailable(cause) | Self::Unenforceable(cause)) = self;
+        cause
+    }
 }
 
 impl From<io::Error> for ExecutorError {
@@ -213,7 +268,7 @@ pub struct Feature {
 impl Feature {
     pub(crate) fn of(name: &'static str, required: bool, found: Result<String, ExecutorError>) -> Self {
         let works = found.is_ok();
-        let detail = found.unwrap_or_else(|(ExecutorError::Unavailable(fix) | ExecutorError::Unenforceable(fix))| fix);
+        let detail = found.unwrap_or_else(ExecutorError::cause);
         Self { name, works, required, detail }
     }
 }

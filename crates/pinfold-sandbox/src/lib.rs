@@ -12,6 +12,8 @@ mod executor;
 mod files;
 #[cfg(target_os = "linux")]
 mod meter;
+#[cfg(all(target_os = "linux", feature = "microvm"))]
+mod microvm;
 #[cfg(target_os = "linux")]
 mod native;
 mod outcome;
@@ -30,7 +32,12 @@ mod wasm;
 
 #[cfg(target_os = "linux")]
 pub use docker::Docker;
-pub use executor::{Channel, Control, Executor, ExecutorError, Feature, Filter, Input, Job, Output, executor};
+pub use executor::{
+    Channel, Control, Executor, ExecutorError, Feature, Filter, GuestRecipe, Input, Job, Output, executor,
+    has_the_hosts_programs,
+};
+#[cfg(all(target_os = "linux", feature = "microvm"))]
+pub use microvm::{Launcher, MicroVm};
 #[cfg(target_os = "linux")]
 pub use native::Native;
 pub use outcome::{Change, Enforced, Outcome, Staged, Status, Usage, Violation};

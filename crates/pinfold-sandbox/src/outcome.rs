@@ -75,6 +75,13 @@ impl Outcome {
         };
         Self { status, exit_code, reason: Some(printable(reason).into_owned()), ..Self::default() }
     }
+
+    /// Makes it end as pinfold says, and keeps the rest.
+    #[doc(hidden)]
+    pub fn impose(&mut self, status: Status, reason: &str) {
+        let end = Self::imposed(status, reason);
+        (self.status, self.exit_code, self.reason) = (end.status, end.exit_code, end.reason);
+    }
 }
 
 /// Why a run has timed out.
@@ -144,6 +151,14 @@ pub struct Violation {
 impl Violation {
     pub(crate) fn new(effect: impl Into<String>, reason: &str) -> Self {
         Self { effect: effect.into(), reason: printable(reason).into_owned(), rule: None }
+    }
+
+    pub(crate) fn forked() -> Self {
+        Self::new("allow_subprocess", "starting a process is denied by `allow_subprocess = false`")
+    }
+
+    pub(crate) fn crowded() -> Self {
+        Self::new("max_processes", "a process or a thread was refused by `max_processes`")
     }
 
     pub(crate) fn oversize() -> Self {

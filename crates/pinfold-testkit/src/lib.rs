@@ -24,6 +24,11 @@ pub const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 /// Says that a test can't run here. Under `scripts/test`, which installs everything, that is a failure.
 pub fn missing(what: &str) {
     assert!(std::env::var_os("PINFOLD_TEST_STRICT").is_none(), "{what} is missing");
+    skipped(what);
+}
+
+/// The same for what even that doesn't install.
+pub fn skipped(what: &str) {
     // Past the test harness, which shows a passing test's output to nobody.
     let test = std::thread::current();
     writeln!(std::io::stderr(), "skipped {}: {what} is missing", test.name().unwrap_or("a test")).ok();
@@ -42,6 +47,19 @@ pub fn engine() -> Option<PathBuf> {
 /// Where the tests keep Python for WASM, which takes a while to build.
 pub fn wasm_cache() -> PathBuf {
     PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/peers/state/wasm"))
+}
+
+/// Where `scripts/test` has built the microVMs' guest, which takes the network.
+pub fn guest() -> Option<PathBuf> {
+    let folder = wasm_cache().with_file_name("microvm");
+    let is_there = folder.join("guest.json").exists() && find("qemu-system-x86_64").is_some();
+    (!is_there).then(|| missing("QEMU, and the guest that scripts/test builds"));
+    is_there.then_some(folder)
+}
+
+/// How many times longer things may take, for tests that run under emulation themselves.
+pub fn slowness() -> u32 {
+    std::env::var("PINFOLD_TEST_SLOWNESS").map_or(1, |times| times.parse().unwrap())
 }
 
 /// Where a program is among the system's.
@@ -75,12 +93,17 @@ pub fn is_root() -> bool {
 
 /// As root, runs this binary's tests that match `filter` again as an unprivileged user. For anyone else they just did.
 pub fn again_unprivileged(filter: &str) {
+    again_unprivileged_with(filter, None);
+}
+
+/// The same, with one more variable.
+pub fn again_unprivileged_with(filter: &str, variable: Option<(&str, PathBuf)>) {
     use std::os::unix::process::CommandExt;
     if is_root() {
         let site = Site::default();
         site.shell(&format!("install '{}' ../tests", std::env::current_exe().unwrap().display()));
         let mut tests = site.command(site.path("../tests"));
-        tests.envs(std::env::vars().filter(|(name, _)| name.starts_with("PINFOLD_TEST_")));
+        tests.envs(std::env::vars().filter(|(name, _)| name.starts_with("PINFOLD_TEST_"))).envs(variable);
         let report = String::from_utf8(tests.arg(filter).uid(NOBODY).gid(NOBODY).output().unwrap().stdout).unwrap();
         assert!(report.contains("test result: ok.") && !report.contains("ok. 0 passed"), "{report}");
     }
@@ -109,7 +132,7 @@ pub fn is_offline() -> bool {
 /// Waits for something that another process does. The deadline only keeps a failure from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(60) * slowness();
     while !has_happened() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use pinfold_analyze::{Context, Language};
-use pinfold_policy::{Access, Caller, Capability, Command, ExecutorName, Resource, SafetyPolicy, Target, Verdict};
+use pinfold_policy::{Access, Caller, Capability, Command, Resource, SafetyPolicy, Target, Verdict};
 use pinfold_sandbox::{Control, Filter, Input, Job, Outcome, Status, Violation, executor};
 use serde_json::json;
 
@@ -18,6 +18,9 @@ use crate::guard::Guard;
 use crate::review::{Case, Manner, Review};
 use crate::run::Run;
 use crate::witness::Witness;
+
+/// The tool that runs a model's code block by block, as AutoGen's does.
+const CODE_EXECUTOR: &str = "code_executor";
 
 impl Guard {
     /// Judges the command or the code and, if it is allowed, runs it in a sandbox that holds it to the same rules. It is
@@ -162,6 +165,7 @@ impl Guard {
     /// The run's job, with secrets kept out of all that it says. `hidden` gets the kind of the first in its output.
     pub(crate) fn job(&self, run: &Run, hidden: &Arc<OnceLock<&'static str>>) -> Job {
         let mut job = Job { folder: self.folder.clone(), session_home: self.session_home(), ..run.job.clone() };
+        job.keeps_packages = run.tool == CODE_EXECUTOR;
         if !self.secrets.is_empty() {
             let (secrets, hidden, earlier) = (self.secrets.clone(), Arc::clone(hidden), job.filter.take());
             job.filter = Some(Arc::new(move || -> Filter {
@@ -186,7 +190,7 @@ impl Guard {
         if let Some(code) = &run.code {
             self.put_code(code, &mut job, safety)?;
         }
-        if let Some(own) = run.body.clone().filter(|_| safety.executor == ExecutorName::Native) {
+        if let Some(own) = run.body.clone().filter(|_| pinfold_sandbox::has_the_hosts_programs(safety)) {
             job.command.splice(..1, [own]);
         }
         if job.control.as_ref().is_some_and(Control::is_cancelled) {

@@ -55,8 +55,7 @@ impl Guard {
             Ok(()) => {}
             Err(why) => {
                 let why = format!("its changes {} dropped: {why}", if is_dry { "would be" } else { "were" });
-                let denial = Outcome::imposed(Status::Denied, &self.secrets.redact(&why));
-                (outcome.status, outcome.exit_code, outcome.reason) = (denial.status, denial.exit_code, denial.reason);
+                outcome.impose(Status::Denied, &self.secrets.redact(&why));
             }
         }
         outcome.staged = Some(staged);

@@ -26,7 +26,7 @@ pub(crate) fn dispatch(Cli { command, options }: &Cli) -> Exit {
         Command::Adopt => policy::adopt(options),
         Command::Validate => policy::validate(options),
         Command::Doctor => run::doctor(options),
-        Command::Setup { runtime } => run::set_up(options, *runtime),
+        Command::Setup { runtime } => run::set_up(options, runtime),
         Command::Can(can) => judge::can(options, can),
         Command::Check(check) => judge::check(options, check),
         Command::Classify(asked) => classify::classify(options, asked),

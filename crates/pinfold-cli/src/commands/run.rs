@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::mem::ManuallyDrop;
 
 use pinfold::entry::Entry;
-use pinfold::{Builder, Code, Guard, Input, Outcome, Output};
+use pinfold::entry::GuestRecipe;
+use pinfold::{Builder, Code, Feature, Guard, Input, Outcome, Output};
 use serde_json::json;
 
 use super::Exit;
@@ -73,25 +74,46 @@ fn show_diff(diff: &str) -> io::Result<()> {
     }
 }
 
-pub(super) fn set_up(options: &Options, Runtime::WasmPython: Runtime) -> Exit {
-    let path = pinfold::entry::set_up_wasm_python()?;
-    let text = "Python for WASM is ready: pinfold run --executor wasm --lang python FILE";
-    print::result(options.json, &json!({ "path": path.to_string_lossy() }), text)?;
-    Ok(0)
+pub(super) fn set_up(options: &Options, runtime: &Runtime) -> Exit {
+    let Runtime::Microvm { kernel, modules, root, image, emulate } = runtime else {
+        let path = pinfold::entry::set_up_wasm_python()?;
+        let text = "Python for WASM is ready: pinfold run --executor wasm --lang python FILE";
+        print::result(options.json, &json!({ "path": path.to_string_lossy() }), text)?;
+        return Ok(0);
+    };
+    let [kernel, modules, root] = [kernel, modules, root].map(Clone::clone);
+    let (path, launchers) = pinfold::entry::set_up_microvm(&GuestRecipe {
+        kernel,
+        modules,
+        root,
+        image: image.clone(),
+        emulate: *emulate,
+    })?;
+    let working = launchers.iter().find(|launcher| launcher.works);
+    let last = working.map_or("The guest is built, but no launcher can start it here.".to_owned(), |launcher| {
+        format!("The guest is ready: pinfold run --executor {} -- COMMAND", launcher.name)
+    });
+    let about = json!({ "path": path.to_string_lossy(), "launchers": launchers });
+    print::result(options.json, &about, format!("{}\n{last}", table(&launchers)))?;
+    Ok(working.is_none().into())
 }
 
-pub(super) fn doctor(options: &Options) -> Exit {
-    let features = Guard::doctor()?;
-    let can_run = features.iter().all(|feature| feature.works || !feature.required);
-    let mut text = String::new();
-    for feature in &features {
+fn table(features: &[Feature]) -> String {
+    let line = |feature: &Feature| {
         let state = match (feature.works, feature.required) {
             (true, _) => "ok",
             (false, false) => "limited",
             (false, true) => "missing",
         };
-        text += &format!("{state:8} {:14} {}\n", feature.name, feature.detail);
-    }
+        format!("{state:8} {:14} {}\n", feature.name, feature.detail)
+    };
+    features.iter().map(line).collect()
+}
+
+pub(super) fn doctor(options: &Options) -> Exit {
+    let features = Guard::doctor()?;
+    let can_run = features.iter().all(|feature| feature.works || !feature.required);
+    let mut text = table(&features);
     text += if can_run {
         "\nThe native executor works here."
     } else {

@@ -27,6 +27,10 @@ pub enum ExecutorName {
     Docker,
     /// As WebAssembly, inside pinfold's own process.
     Wasm,
+    /// In a microVM of its own, on Firecracker.
+    Firecracker,
+    /// In the same microVM, on QEMU.
+    Qemu,
 }
 
 impl FromStr for ExecutorName {
@@ -37,10 +41,12 @@ impl FromStr for ExecutorName {
             "native" => Ok(Self::Native),
             "docker" => Ok(Self::Docker),
             "wasm" => Ok(Self::Wasm),
-            "firecracker" | "qemu" => {
-                Err(format!("the `{name}` executor isn't supported by this version of pinfold; use `docker`"))
+            "firecracker" => Ok(Self::Firecracker),
+            "qemu" => Ok(Self::Qemu),
+            _ => {
+                let known = ["native", "docker", "wasm", "firecracker", "qemu"];
+                Err(format!("unknown executor `{name}`; {}", suggest(name, known)))
             }
-            _ => Err(format!("unknown executor `{name}`; {}", suggest(name, ["native", "docker", "wasm"]))),
         }
     }
 }

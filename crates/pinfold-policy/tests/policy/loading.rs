@@ -73,12 +73,6 @@ fn a_server_that_cannot_be_reached_as_it_is_written_is_refused() {
 }
 
 #[test]
-fn a_key_whose_feature_is_not_built_is_refused() {
-    let error = Site::default().load("sandbox.executor = 'firecracker'").unwrap_err();
-    assert_has!(error, "isn't supported by this version");
-}
-
-#[test]
 fn a_policy_saved_on_windows_works_like_any_other() {
     let site = Site::default();
     let policy =

@@ -62,3 +62,21 @@ impl Engine {
         Ok(())
     }
 }
+
+/// Has `unpack` read an image's files as a tar archive. Gives the image's variables.
+#[cfg(feature = "microvm")]
+pub(crate) fn export(
+    name: &str,
+    machine: &pinfold_policy::Machine,
+    unpack: impl FnOnce(&mut dyn std::io::Read) -> std::io::Result<()>,
+) -> Result<Environment, ExecutorError> {
+    let engine = Engine::connect(None, machine)?;
+    let image = engine.image(name, true)?;
+    let settings = serde_json::json!({ "Image": image.id, "Cmd": ["never-started"] });
+    let made = engine.request("POST", "/containers/create", Some(&settings))?.checked("create a container")?.json();
+    let container = format!("/containers/{}", made.get("Id").and_then(Value::as_str).unwrap_or_default());
+    let exported =
+        engine.request("GET", &format!("{container}/export"), None).and_then(|it| it.checked("export the image"));
+    let unpacked = exported.and_then(|mut response| Ok(unpack(&mut response.body)?));
+    engine.request("DELETE", &format!("{container}?v=1"), None).and(unpacked).map(|()| image.environment)
+}

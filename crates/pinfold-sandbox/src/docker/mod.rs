@@ -4,7 +4,7 @@
 //! held as they are where namespaces are forbidden, and the container ends when that socket closes.
 
 mod engine;
-mod image;
+pub(crate) mod image;
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -27,7 +27,7 @@ use crate::scratch::Scratch;
 use crate::shares::{self, Share};
 
 const IMAGE: &str = "python:3.11-slim";
-const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LEAST_MEMORY: u64 = 6 << 20;
 /// Where a container has the run's own folder.
 const OWN: &str = "/.pinfold";

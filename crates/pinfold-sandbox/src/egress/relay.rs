@@ -30,7 +30,8 @@ struct State {
 impl Relays {
     /// Copies both ways until both ends are done.
     pub(crate) fn join(&self, inner: TcpStream, outer: TcpStream) -> io::Result<()> {
-        inner.set_nodelay(true).and(outer.set_nodelay(true))?;
+        // Either may be a Unix socket, which has no delay.
+        [&inner, &outer].into_iter().for_each(|end| drop(end.set_nodelay(true)));
         let pair = Arc::new([inner, outer]);
         let id = {
             let mut state = lock(&self.state);

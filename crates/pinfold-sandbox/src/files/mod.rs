@@ -8,16 +8,18 @@ mod names;
 mod warden;
 
 use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pinfold_policy::{Access, SafetyPolicy};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Result;
 
 pub(crate) use self::find::{Found, Processes, is_the_kernels, process_in};
-use self::warden::Warden;
+pub(crate) use self::warden::Warden;
 use crate::report::Report;
 
 /// The one way in which the warden is wider than the rules.
@@ -73,7 +75,7 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn new(policy: &SafetyPolicy, report: &Arc<Report>, grounds: Grounds, root: OwnedFd) -> Self {
-        Self { warden: Warden::new(policy, report, grounds, path_of(&root).into()), root }
+        Self { warden: Warden::new(policy, report, grounds), root }
     }
 }
 
@@ -86,6 +88,23 @@ pub(crate) fn path_of(file: &impl AsFd) -> String {
 pub(crate) fn reopen(file: impl AsFd, flags: OFlags) -> Result<OwnedFd> {
     let flags = flags.difference(OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
     fs::open(path_of(&file), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())
+}
+
+/// A folder's entries.
+pub(crate) type Listing = Vec<(OsString, FileType)>;
+
+pub(crate) fn entries(folder: impl AsFd) -> Result<Listing> {
+    let named = |entry: fs::DirEntry| {
+        let kind = match entry.file_type() {
+            FileType::Unknown => {
+                FileType::from_raw_mode(fs::statat(&folder, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW)?.st_mode)
+            }
+            kind => kind,
+        };
+        Ok((OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(), kind))
+    };
+    let all = fs::Dir::new(reopen(&folder, OFlags::RDONLY | OFlags::DIRECTORY)?)?.map(|entry| entry.and_then(named));
+    all.filter(|entry| !entry.as_ref().is_ok_and(|(name, _)| name == "." || name == "..")).collect()
 }
 
 /// What an opening with these flags needs.

@@ -7,7 +7,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 
-use super::{Files, Found, path_of, wanted};
+use super::{Files, Found, entries, path_of, wanted};
 
 impl Files {
     /// Makes a file, and opens it.
@@ -68,9 +68,10 @@ impl Files {
             _ if !(flags - RenameFlags::NOREPLACE - RenameFlags::EXCHANGE).is_empty() => return Err(Errno::INVAL),
             _ => {}
         }
-        let mut leaves = self.warden.may_move((&from.path, &to.path), kind, replaces)?;
+        let list = |folder: &Path| entries(self.entry(folder)?.ok_or(Errno::ACCESS)?.0);
+        let mut leaves = self.warden.may_move((&from.path, &to.path), (kind, replaces), &list)?;
         if flags.contains(RenameFlags::EXCHANGE) {
-            leaves.extend(self.warden.may_move((&to.path, &from.path), to.existing()?.1, true)?);
+            leaves.extend(self.warden.may_move((&to.path, &from.path), (to.existing()?.1, true), &list)?);
         } else if let Ok((_, FileType::Symlink)) = to.existing() {
             self.warden.may_replace_link(&to.path)?;
         }

@@ -9,7 +9,7 @@ use pinfold_policy::{Access, Capability, Effect, FileAccess, ResolvedPath, Safet
 use rustix::fs::FileType;
 use rustix::io::{Errno, Result};
 
-use super::Grounds;
+use super::{Grounds, Listing};
 use crate::report::Report;
 
 /// How many names are remembered as the run's own, and how many entries a folder may have if its move must be judged.
@@ -21,8 +21,6 @@ pub(crate) struct Warden {
     lenient: FileAccess,
     report: Arc<Report>,
     pub grounds: Grounds,
-    /// Where the host finds the sandbox's `/`.
-    root: PathBuf,
     /// What the run has made, where that gives it more than the rules do.
     created: HashSet<PathBuf>,
     /// Its names in the commons, and its temporary files beside a file that is open alone. Both go when it ends.
@@ -40,18 +38,19 @@ pub(crate) enum Leave {
 }
 
 impl Warden {
-    pub(crate) fn new(policy: &SafetyPolicy, report: &Arc<Report>, grounds: Grounds, root: PathBuf) -> Self {
+    pub(crate) fn new(policy: &SafetyPolicy, report: &Arc<Report>, grounds: Grounds) -> Self {
         let (lenient, [created, claimed, drafts]) =
             (policy.allow_filesystem.without_presets_denies(), Default::default());
-        Self { policy: policy.clone(), lenient, report: Arc::clone(report), grounds, root, created, claimed, drafts }
+        Self { policy: policy.clone(), lenient, report: Arc::clone(report), grounds, created, claimed, drafts }
     }
 
-    fn is_own(&self, path: &Path) -> bool {
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
         // A deny holds on an image's own files too, if it names them.
         let files = &self.policy.allow_filesystem;
         let is_named =
             || self.grounds.shared.is_some() && !(files.at(path).forbidden - files.root().forbidden).is_empty();
-        self.grounds.is_own(path) && !is_named()
+        self.grounds.own.iter().any(|own| path.starts_with(own))
+            || self.grounds.is_own(path) && !is_named()
             || self.drafts.contains(path)
             || !self.claimed.is_empty() && path.ancestors().any(|top| self.claimed.contains(top))
     }
@@ -66,6 +65,12 @@ impl Warden {
         }
     }
 
+    /// Whether the run has made this name by a leave that the rules alone don't give.
+    #[cfg(feature = "microvm")]
+    pub(crate) fn has_created(&self, path: &Path) -> bool {
+        self.created.contains(path)
+    }
+
     /// Whether a rule forbids `access` by this path's name, as opposed to everywhere.
     pub(crate) fn is_singled_out(&self, path: &Path, access: Access) -> bool {
         let files = if self.created.contains(path) { &self.lenient } else { &self.policy.allow_filesystem };
@@ -73,7 +78,7 @@ impl Warden {
     }
 
     /// Whether something beneath a closed folder may be open.
-    #[cfg(feature = "wasm")]
+    #[cfg(any(feature = "wasm", feature = "microvm"))]
     pub(crate) fn leads_on(&self, path: &Path) -> bool {
         !self.policy.allow_filesystem.at(path).could_open_beneath().is_empty()
             || self.grounds.own.iter().any(|own| own.starts_with(path))
@@ -154,7 +159,12 @@ impl Warden {
     }
 
     /// Judges a rename: each entry is removed under its old name, shown, and written under its new one.
-    pub(crate) fn may_move(&self, (from, to): (&Path, &Path), kind: FileType, replaces: bool) -> Result<Vec<Leave>> {
+    pub(crate) fn may_move(
+        &self,
+        (from, to): (&Path, &Path),
+        (kind, replaces): (FileType, bool),
+        list: &dyn Fn(&Path) -> Result<Listing>,
+    ) -> Result<Vec<Leave>> {
         let (mut pending, mut leaves) = (vec![(from.to_owned(), to.to_owned(), kind)], Vec::new());
         let mut is_claimed = false;
         while let Some((old, new, kind)) = pending.pop() {
@@ -175,18 +185,7 @@ impl Warden {
                 self.is_own(path) || rules.access == Access::all() && !rules.could_differ_beneath()
             };
             if kind == FileType::Directory && !(is_even(&old) && (is_claimed || is_even(&new))) {
-                for entry in self
-                    .root
-                    .iter()
-                    .chain(self.grounds.stored(&old).iter().skip(1))
-                    .collect::<PathBuf>()
-                    .read_dir()
-                    .map_err(|_| Errno::ACCESS)?
-                {
-                    let (name, kind) =
-                        entry.and_then(|it| Ok((it.file_name(), it.file_type()?))).map_err(|_| Errno::IO)?;
-                    pending.push((old.join(&name), new.join(&name), kind_of(kind)));
-                }
+                pending.extend(list(&old)?.into_iter().map(|(name, kind)| (old.join(&name), new.join(&name), kind)));
             }
             leaves.push(if is_replaced { Leave::Plain } else { leave });
             // Told this, a program copies the tree instead.
@@ -219,22 +218,16 @@ impl Warden {
     /// Removes what the run has left outside the rules, once none of its processes is left.
     pub(crate) fn clear(&mut self) {
         self.claimed.drain().for_each(|path| crate::scratch::remove(&path));
-        for path in self.drafts.drain() {
-            std::fs::remove_file(&path).ok();
-            self.report.add(self.policy.decide(effect(Capability::FileWrite, &path)));
-        }
+        self.drafts.iter().for_each(|path| drop(std::fs::remove_file(path)));
+        self.report_drafts();
+    }
+
+    /// A temporary file that is left has been no step in saving another.
+    pub(crate) fn report_drafts(&self) {
+        self.drafts.iter().for_each(|path| self.report.add(self.policy.decide(effect(Capability::FileWrite, path))));
     }
 }
 
 fn effect(capability: Capability, path: &Path) -> Effect {
     Effect { capability, target: Target::File(ResolvedPath::real(path.to_owned())) }
-}
-
-fn kind_of(kind: std::fs::FileType) -> FileType {
-    match kind {
-        _ if kind.is_dir() => FileType::Directory,
-        _ if kind.is_symlink() => FileType::Symlink,
-        _ if kind.is_file() => FileType::RegularFile,
-        _ => FileType::Unknown,
-    }
 }

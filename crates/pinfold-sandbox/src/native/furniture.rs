@@ -2,15 +2,17 @@
 //! files in `/etc` that programs need and that say more about the machine than they need.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use pinfold_policy::{Access, Environment, GitConfig, Reach, SafetyPolicy};
+use pinfold_policy::{Access, Environment, GitConfig, Home, Reach, SafetyPolicy};
 use rustix::process::{getegid, geteuid};
 
 use super::slots::{Slot, Slots};
 use super::step::{Action, Entry, Need, Place, Step, c_string};
+use crate::executor::Job;
 use crate::survey::{Kind, Node};
 
 /// The user's git settings that shape a commit and hold no credential.
@@ -89,6 +91,56 @@ pub(crate) fn fill_home(home: &Path, policy: &SafetyPolicy, survey: &Node, has_t
     Ok(furniture.steps.iter().try_for_each(|step| step.run(&slots))?)
 }
 
+/// Has pip install into the session's `home`, and has what it installs found there, if the job asks for that.
+pub(super) fn keep_packages(job: &Job, policy: &SafetyPolicy, home: &Path, environment: &mut Environment) {
+    if job.keeps_packages && policy.home == Some(Home::Session) {
+        let folder = home.join(".python");
+        for (name, own) in [("PYTHONPATH", folder.clone()), ("PATH", folder.join("bin"))] {
+            let rest = environment.remove(OsStr::new(name)).filter(|rest| !rest.is_empty());
+            environment.insert(name.into(), Vec::from_iter([own.into()].into_iter().chain(rest)).join(OsStr::new(":")));
+        }
+        environment.entry("PIP_TARGET".into()).or_insert(folder.into());
+        // Without this it leaves a package that is there already as it is, whatever version is asked for.
+        environment.entry("PIP_UPGRADE".into()).or_insert("1".into());
+    }
+}
+
+fn closed_in<'a>(node: &'a Node, is_inside: bool, found: &mut Vec<&'a PathBuf>) {
+    let is_open = node.access.contains(Access::READ);
+    found.extend(
+        (is_inside && !is_open && node.kind != Kind::Absent && !node.any(&|it| it.access.contains(Access::READ)))
+            .then_some(&node.path),
+    );
+    node.children.iter().for_each(|child| closed_in(child, is_open, found));
+}
+
+/// Where a sandbox that has no masks finds its own files.
+pub(crate) struct Places<'a> {
+    pub home: &'a Path,
+    pub folder: &'a Path,
+    pub tmp: &'a Path,
+    pub git_ignore: &'a Path,
+}
+
+impl Places<'_> {
+    /// Sets the variables that lead to them. Gives what must then be in `git_ignore`.
+    pub(crate) fn announce(
+        &self,
+        (job, policy): (&Job, &SafetyPolicy),
+        survey: &Node,
+        to: &mut Environment,
+    ) -> Option<Vec<u8>> {
+        let Self { home, folder, tmp, .. } = *self;
+        for (name, value) in [("HOME", home), ("PWD", folder), ("TMPDIR", tmp), ("TMP", tmp), ("TEMP", tmp)] {
+            to.entry(name.into()).or_insert(value.into());
+        }
+        keep_packages(job, policy, home, to);
+        let mut closed = Vec::new();
+        closed_in(survey, false, &mut closed);
+        git_ignore(policy, closed.into_iter(), (to, self.git_ignore))
+    }
+}
+
 fn user_git_config(policy: &SafetyPolicy) -> impl Iterator<Item = GitConfig> {
     let machine = policy.machine();
     let xdg = machine.folder_or("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("git/config"));
@@ -130,7 +182,7 @@ pub(super) fn git_ignore<'a>(
             }
         }
     }
-    (!patterns.is_empty() && !environment.contains_key(std::ffi::OsStr::new("GIT_CONFIG_COUNT"))).then(|| {
+    (!patterns.is_empty() && !environment.contains_key(OsStr::new("GIT_CONFIG_COUNT"))).then(|| {
         let variables = [("COUNT", Path::new("1")), ("KEY_0", Path::new("core.excludesFile")), ("VALUE_0", place)];
         environment.extend(variables.map(|(name, value)| (format!("GIT_CONFIG_{name}").into(), value.into())));
         patterns
@@ -139,7 +191,7 @@ pub(super) fn git_ignore<'a>(
 
 /// The stand-ins, by their names in `/etc`. A deny on a file leaves it without one. So does an allow, if the sandbox
 /// `has_the_hosts` own `/etc`, unless its names must be judged.
-pub(super) fn stand_ins(
+pub(crate) fn stand_ins(
     policy: &SafetyPolicy,
     (home, reach): (&Path, Reach),
     has_the_hosts: bool,

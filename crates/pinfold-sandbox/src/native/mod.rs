@@ -4,7 +4,7 @@
 //! `plan` works out the steps, `spawn` carries them out and starts the command, and `attend` serves it to its end.
 
 mod attend;
-mod broker;
+pub(crate) mod broker;
 mod child;
 pub(crate) mod furniture;
 mod helper;
@@ -18,13 +18,13 @@ mod output;
 mod plan;
 mod probe;
 mod sandbox;
-mod seccomp;
+pub(crate) mod seccomp;
 mod setup;
 pub(crate) mod signals;
 mod slots;
 mod spawn;
 mod step;
-mod streams;
+pub(crate) mod streams;
 mod supervise;
 mod sys;
 mod terminal;
@@ -38,7 +38,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use pinfold_policy::{Capability, Effect, ExecutorName, SafetyPolicy, Verdict};
+use pinfold_policy::{Capability, Effect, SafetyPolicy, Verdict};
 use rustix::io::Errno;
 
 use self::attend::Started;
@@ -147,15 +147,15 @@ impl Native {
 }
 
 /// The program that the decision was about: the one on pinfold's own `PATH`, unless the word is a path.
-fn find_program(job: &Job, policy: &SafetyPolicy) -> Option<PathBuf> {
+pub(crate) fn find_program(job: &Job, policy: &SafetyPolicy) -> Option<PathBuf> {
     let word = job.command.first().filter(|word| !word.is_empty())?;
     if word.as_encoded_bytes().contains(&b'/') { Some(word.into()) } else { policy.machine().find_program(word) }
 }
 
-fn failed_start(job: &Job, errno: Errno, policy: &SafetyPolicy) -> Outcome {
+pub(crate) fn failed_start(job: &Job, errno: Errno, policy: &SafetyPolicy) -> Outcome {
     // A container has programs of its own under the same names.
     let is_the_hosts =
-        |program: &PathBuf| policy.executor != ExecutorName::Docker || job.command.first() == Some(&program.into());
+        |program: &PathBuf| crate::has_the_hosts_programs(policy) || job.command.first() == Some(&program.into());
     let program = find_program(job, policy).filter(is_the_hosts);
     let word = job.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
     let program = program.map(|program| job.folder.join(program)).filter(|program| program.exists());

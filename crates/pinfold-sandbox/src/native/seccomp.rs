@@ -65,7 +65,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 
 /// What differs from one sandbox's filter to the next.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Options {
+pub(crate) struct Options {
     pub allow_subprocess: bool,
     /// Whether Landlock keeps outside Unix sockets away. If not, a datagram could be sent to one without connecting.
     pub kernel_guards_sockets: bool,
@@ -83,12 +83,12 @@ pub(super) struct Options {
     pub is_bare: bool,
 }
 
-pub(super) struct Filter(Vec<sock_filter>);
+pub(crate) struct Filter(Vec<sock_filter>);
 
 type Code = Vec<sock_filter>;
 
 impl Filter {
-    pub(super) fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options) -> Self {
         let mut calls: Vec<(c_long, Code)> = FORBIDDEN.iter().map(|call| (*call, fail(libc::EPERM))).collect();
         calls.extend(ABSENT.map(|call| (call, fail(libc::ENOSYS))));
         calls.extend([libc::SYS_connect, libc::SYS_listen].map(|call| (call, answer(BROKER))));
@@ -124,7 +124,7 @@ impl Filter {
     }
 
     /// Its instructions, as the kernel takes them.
-    pub(super) fn instructions(&self) -> impl Iterator<Item = u64> {
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = u64> {
         self.0
             .iter()
             .map(|it| u64::from(it.code) | u64::from(it.jt) << 16 | u64::from(it.jf) << 24 | u64::from(it.k) << 32)

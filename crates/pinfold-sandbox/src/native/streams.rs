@@ -84,7 +84,7 @@ impl Streams {
     }
 }
 
-fn is_one_file() -> bool {
+pub(crate) fn is_one_file() -> bool {
     let both = fstat(io::stdout()).ok().zip(fstat(io::stderr()).ok());
     both.is_some_and(|(output, error)| (output.st_dev, output.st_ino) == (error.st_dev, error.st_ino))
 }

@@ -12,7 +12,7 @@ use pinfold_policy::{SafetyPolicy, printable};
 use crate::outcome::Change;
 
 /// How many paths one run may change.
-pub(super) const MAX_ENTRIES: usize = 200_000;
+pub(crate) const MAX_ENTRIES: usize = 200_000;
 
 /// What a sandbox says is at a path. Of two entries for one path the later counts.
 pub(crate) enum Entry {
@@ -31,7 +31,8 @@ pub(super) struct Difference {
 
 /// The paths at which a run's files differ from the host's.
 pub struct Changes {
-    pub(super) trees: Vec<PathBuf>,
+    /// Where a link may lead, besides what is open to reading.
+    pub(crate) trees: Vec<PathBuf>,
     pub(super) all: BTreeMap<PathBuf, Difference>,
 }
 

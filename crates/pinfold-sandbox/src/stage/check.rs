@@ -13,14 +13,17 @@ const MAX_LINKS: usize = 40;
 impl Changes {
     /// The changes that `policy` doesn't allow.
     pub fn refusals(&self, policy: &SafetyPolicy) -> Vec<Violation> {
-        self.all
-            .iter()
-            .filter_map(|(path, difference)| self.refusal(path, difference, policy))
-            .take(MAX_REFUSALS)
-            .collect()
+        self.refusals_but(policy, &|_| false)
     }
 
-    fn refusal(&self, path: &Path, it: &Difference, policy: &SafetyPolicy) -> Option<Violation> {
+    /// The same, where the host has given the run leave to make the new names that `had_leave` knows.
+    pub(crate) fn refusals_but(&self, policy: &SafetyPolicy, had_leave: &dyn Fn(&Path) -> bool) -> Vec<Violation> {
+        let refusal =
+            |(path, it): (&PathBuf, &Difference)| self.refusal((path, it), policy, it.old.is_none() && had_leave(path));
+        self.all.iter().filter_map(refusal).take(MAX_REFUSALS).collect()
+    }
+
+    fn refusal(&self, (path, it): (&Path, &Difference), policy: &SafetyPolicy, had_leave: bool) -> Option<Violation> {
         let judge = |capability, path: &Path| {
             let decision =
                 policy.decide(Effect { capability, target: Target::File(ResolvedPath::real(path.to_owned())) });
@@ -47,6 +50,7 @@ impl Changes {
             Entry::Link(_) if self.escapes(path, policy) => {
                 own("is a link to what is neither staged nor open to reading")
             }
+            _ if had_leave => None,
             _ => judge(Capability::FileWrite, path),
         };
         let is_held = it.old.as_ref().is_some_and(|old| old.is_symlink()) && files.at(path).leads_to_a_deny();

@@ -10,17 +10,19 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::SystemTime;
 
 use pinfold_policy::{Access, SafetyPolicy};
 
 pub use self::changes::Changes;
-use self::changes::{Entry, MAX_ENTRIES};
+pub(crate) use self::changes::{Entry, MAX_ENTRIES};
 use self::copy::Baseline;
 use crate::executor::ExecutorError;
 use crate::scratch::Scratch;
 use crate::survey::{Kind, Node, survey};
+
+pub(crate) type Entries = Vec<(PathBuf, Entry)>;
 
 /// Where one run's changes are kept.
 pub struct Stage {
@@ -32,6 +34,8 @@ pub struct Stage {
     started: SystemTime,
     /// What the copies held at first, if the run has copies and not overlays.
     baseline: OnceLock<Baseline>,
+    /// Or the entries that an executor has kept by itself, and what keeps their files.
+    pub(crate) given: Mutex<(Entries, Option<Box<dyn Send>>)>,
 }
 
 fn written<'a>(node: &'a Node, found: &mut Vec<&'a Path>) {
@@ -53,7 +57,14 @@ impl Stage {
         trees.dedup_by(|inner, outer| inner.starts_with(outer));
         let (trees, scratch) =
             (trees.into_iter().map(Path::to_owned).collect(), Scratch::new(policy.machine(), "s", |_| ())?);
-        Ok(Self { scratch, policy: policy.clone(), trees, started: SystemTime::now(), baseline: OnceLock::new() })
+        Ok(Self {
+            scratch,
+            policy: policy.clone(),
+            trees,
+            started: SystemTime::now(),
+            baseline: OnceLock::new(),
+            given: Mutex::default(),
+        })
     }
 
     /// What the run is held to while it lasts.
@@ -94,7 +105,7 @@ impl Stage {
 
     /// What the run has changed, or why that can't be used. None of its processes may be left.
     pub fn changes(&self) -> Result<Changes, String> {
-        let mut entries = Vec::new();
+        let mut entries = std::mem::take(&mut crate::report::lock(&self.given).0);
         for (tree, place) in self.places() {
             let layer = place.join(if self.is_copied() { "copy" } else { "upper" });
             self.read(tree, &layer, &mut entries).map_err(|error| error.to_string())?;

@@ -10,13 +10,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::sync::Notify;
 use wasmtime::Engine;
 
-use crate::executor::Job;
+use crate::executor::{ENDING_SIGNALS, Job};
 use crate::outcome::{Outcome, Status, late};
 
 /// How often a guest that computes is interrupted.
 const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 10_000_000 };
-/// A guest has no handlers, so each of these ends it.
-const ENDING_SIGNALS: [i32; 5] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGKILL, libc::SIGTERM];
 
 #[derive(Default)]
 pub(super) struct Ending {

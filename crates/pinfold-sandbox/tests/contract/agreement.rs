@@ -59,7 +59,7 @@ fn case() -> impl Strategy<Value = Case> {
 pub fn the_kernel_agrees_with_the_decision(s: Subject) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (cases, rng_seed) = (
-        number("PINFOLD_TEST_CASES", if s.tier == Tier::Docker { 40 } else { 150 }) as u32,
+        number("PINFOLD_TEST_CASES", if matches!(s.tier, Tier::Docker | Tier::MicroVm) { 40 } else { 150 }) as u32,
         RngSeed::Fixed(number("PINFOLD_TEST_SEED", 1)),
     );
     let tally = Tally::default();

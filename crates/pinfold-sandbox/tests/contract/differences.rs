@@ -130,3 +130,26 @@ pub fn the_streams_have_no_paths(s: Subject) {
     assert_has!(s.sh(OPEN, "echo x > /dev/stdout").failed(), "Permission denied");
     s.sh(OPEN, "echo x > /dev/null; head -c 1 /dev/urandom").ok();
 }
+
+pub fn no_datagram_leaves(s: Subject) {
+    let server = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
+    let port = server.local_addr().unwrap().port();
+    let send =
+        |text| format!("import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'{text}', ('127.0.0.1', {port}))");
+    assert_has!(s.python(OPEN, &send("blocked")).notes(), "only TCP is forwarded");
+    s.write("send.py", send("control")).shell("python3 send.py");
+    let mut first = [0; 7];
+    server.recv(&mut first).unwrap();
+    assert_eq!(&first, b"control");
+}
+
+pub fn every_run_is_staged(s: Subject) {
+    let outcome =
+        s.during(WORKSPACE, &s.paused("touch made"), || assert!(!s.has("ready") && s.write("go", "").has("go")));
+    assert!(s.has("made") && outcome.staged.unwrap().applied);
+    let dropped = s.sh(WORKSPACE, "touch lost; ln -s ../outside out");
+    assert_eq!(dropped.exit_code, 126);
+    assert_has!(dropped.reason.unwrap(), "its changes were dropped: out is a link to what is neither staged nor open");
+    assert_eq!(s.sh(WORKSPACE, "touch lost; kill -9 $$").hints, ["it was cut short, so its changes were dropped"]);
+    assert!(!s.has("lost"));
+}

@@ -1,11 +1,12 @@
 use pinfold_sandbox::{Outcome, Status};
-use pinfold_testkit::{assert_has, need};
+use pinfold_testkit::{assert_has, need, slowness};
 
 use crate::subject::{Subject, Text, Tier, WORKSPACE};
 
 /// What held the run to a limit. If it wasn't a cgroup, the outcome must say so.
 fn means(s: &Subject, outcome: &Outcome, limit: &str) -> &'static str {
     let means = outcome.enforced.as_ref().unwrap().limits[limit];
+    assert!(std::env::var("PINFOLD_TEST_MEANS").ok().is_none_or(|wanted| wanted == means), "{means}");
     assert_eq!(
         outcome.notes().contains(&format!("no cgroup could be made, so `{limit}`")),
         !means.starts_with("cgroup") && s.tier != Tier::Wasm
@@ -25,14 +26,11 @@ pub fn memory_is_limited(s: Subject) {
 pub fn memory_is_limited_for_the_whole_tree(s: Subject) {
     need!("python3");
     // No one process is past the limit.
-    let hog = "import os, time; os.fork(); os.fork(); held = b'x' * (40 << 20); time.sleep(2)";
+    let hog =
+        &format!("import os, time; os.fork(); os.fork(); held = b'x' * (40 << 20); time.sleep({})", 2 * slowness());
     let outcome = s.python("[sandbox]\nmax_memory = '96MiB'", hog);
-    assert_eq!(
-        (outcome.status, outcome.exit_code),
-        (Status::OutOfMemory, 137),
-        "{}",
-        means(&s, &outcome, "max_memory")
-    );
+    let means = means(&s, &outcome, "max_memory");
+    assert_eq!((outcome.status, outcome.exit_code), (Status::OutOfMemory, 137), "{means}");
     assert_has!(outcome.refused(), "max_memory");
     let control = s.python("[sandbox]\nmax_memory = '1GiB'", hog);
     control.ok();
@@ -54,20 +52,24 @@ pub fn temporary_files_count_as_memory(s: Subject) {
 }
 
 pub fn processes_are_limited(s: Subject) {
-    let crowd = "for n in $(seq 30); do sleep 1 & done; wait; echo all ran";
+    let crowd = &format!("for n in $(seq 30); do sleep {} & done; wait; echo all ran", 2 * slowness());
     let outcome = s.sh("[sandbox]\nmax_processes = 8", crowd);
-    assert!(outcome.exit_code != 0 && outcome.out().is_empty(), "{}", means(&s, &outcome, "max_processes"));
+    let means = means(&s, &outcome, "max_processes");
+    assert!(outcome.exit_code != 0 && outcome.out().is_empty(), "{means}");
     assert_eq!(s.sh("[sandbox]\nmax_processes = 40", crowd).ok(), "all ran\n");
     s.sh("[sandbox]\nmax_processes = 1", "true").ok();
 }
 
 pub fn cpu_is_limited(s: Subject) {
     need!("python3");
-    let code = "import os, time
+    let code = "import os
 has_affinity = hasattr(os, 'sched_setaffinity')
 has_affinity and os.sched_setaffinity(0, range(os.cpu_count()))
 sum(n for n in range(10_000_000))
 print(has_affinity and len(os.sched_getaffinity(0)))";
+    // Under emulation, starting Python is work enough.
+    let code =
+        &if s.tier == Tier::MicroVm || slowness() > 1 { code.replace("10_000_000", "0") } else { code.to_owned() };
     let outcome = s.python("[sandbox]\nmax_cpus = 0.1", code);
     if means(&s, &outcome, "max_cpus") == "affinity" {
         assert_eq!(outcome.ok(), "1\n");
@@ -75,7 +77,11 @@ print(has_affinity and len(os.sched_getaffinity(0)))";
         // A slower machine only makes this more true.
         assert!(outcome.usage.cpu_ms >= 50 && outcome.usage.wall_ms >= 6 * outcome.usage.cpu_ms, "{:?}", outcome.usage);
     }
-    let all = if s.tier == Tier::Wasm { "False\n".to_owned() } else { s.shell("taskset -c 0-1023 nproc") };
+    let all = match s.tier {
+        Tier::Wasm => "False\n".to_owned(),
+        Tier::MicroVm => "1\n".to_owned(),
+        _ => s.shell("taskset -c 0-1023 nproc"),
+    };
     assert_eq!(s.python("", code).ok(), all);
 }
 

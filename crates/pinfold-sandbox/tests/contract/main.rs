@@ -13,6 +13,7 @@ mod differences;
 mod engine;
 mod files;
 mod guard;
+mod guests;
 mod limits;
 mod modules;
 mod network;
@@ -42,6 +43,8 @@ executors! {
     // As on Ubuntu 24.04.
     fallback_on_an_older_kernel: Some(Native { max_landlock_abi: Some(4), without_cgroups: true, without_namespaces: true }), under "/tmp";
     docker: engine::executor(), under "/var/tmp";
+    // On QEMU, unless `guests` has chosen Firecracker.
+    microvm: guests::executor(), under "/var/tmp";
     wasm: modules::executor(), under "/var/tmp";
 }
 

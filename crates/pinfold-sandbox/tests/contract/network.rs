@@ -53,7 +53,7 @@ pub fn off_means_no_dns(s: Subject) {
     let outcome = s.python(OFF, look_up);
     assert_has!(outcome.failed(), "gaierror");
     assert_has!(outcome.refused(), "network:data.example.invalid is denied by `network` (pinfold.toml:2)");
-    if matches!(s.tier, Tier::Native | Tier::Docker) {
+    if matches!(s.tier, Tier::Native | Tier::Docker | Tier::MicroVm) {
         let devices = "tail -n +3 /proc/net/dev | cut -d: -f1 | grep -vE 'tunl|sit|gre|erspan|ip6|vti'";
         assert_eq!(s.sh(OFF, devices).ok().trim(), "lo");
     }

@@ -2,9 +2,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use pinfold_sandbox::{Control, Input, Job, Status};
-use pinfold_testkit::{assert_has, need, processes_with, unique_sleep};
+use pinfold_testkit::{assert_has, need, processes_with, slowness, unique_sleep};
 
-use crate::subject::{OPEN, Subject, Text, WORKSPACE};
+use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE};
 
 pub fn the_exit_code_and_both_streams_come_back(s: Subject) {
     let outcome = s.sh(WORKSPACE, "echo out; echo err >&2; exit 42");
@@ -72,7 +72,8 @@ pub fn a_timeout_ends_a_loop_and_a_sleep(s: Subject) {
 pub fn a_timeout_ends_the_tree_and_keeps_the_output(s: Subject) {
     let sleep = unique_sleep();
     let script = format!("trap '' TERM; echo so far; setsid sleep {sleep} & (sleep {sleep} &); sleep {sleep}");
-    let outcome = s.sh("[sandbox]\ntimeout = '2s'", &script);
+    let outcome =
+        s.sh(&format!("[sandbox]\ntimeout = '{}s'", if s.tier == Tier::MicroVm { 4 * slowness() } else { 2 }), &script);
     assert_eq!(
         (outcome.status, outcome.exit_code, outcome.out(), outcome.truncated),
         (Status::Timeout, 124, "so far\n".into(), true)
@@ -88,7 +89,7 @@ pub fn the_run_ends_with_the_command_though_a_child_holds_its_output(s: Subject)
         &format!("setsid sleep {sleep} & touch ready; until [ -e go ]; do sleep 0.01; done; echo done"),
     ]);
     let outcome = s.during(WORKSPACE, &job, || {
-        pinfold_testkit::eventually("the child runs", || processes_with(&sleep) > 0);
+        pinfold_testkit::eventually("the child runs", || processes_with(&sleep) > 0 || s.tier == Tier::MicroVm);
         s.write("go", "");
     });
     assert_eq!((outcome.ok(), processes_with(&sleep)), ("done\n".into(), 0));

@@ -74,9 +74,12 @@ pub fn a_file_that_changes_outside_meanwhile_drops_the_set(s: Subject) {
     let script = "echo inside > README.md; touch ~/ready; until [ -e ~/go ]; do sleep 0.01; done; rm ~/ready ~/go";
     for (edited, is_dropped) in [("README.md", true), ("src/main.py", false)] {
         let job = Job { session_home: Some(home.clone()), ..s.job(&["sh", "-ec", script]) };
+        let (job, has_written) = s.watching(&job, "README.md");
         let (outcome, changes, _stage) = std::thread::scope(|scope| {
             let running = scope.spawn(|| staged(&s, &policy, job));
-            eventually("the program is ready", || s.has("../state/home/ready") || running.is_finished());
+            eventually("the program is ready", || {
+                s.has("../state/home/ready") || has_written() || running.is_finished()
+            });
             s.write(edited, "outside").write("../state/home/go", "");
             running.join().unwrap()
         });
@@ -109,4 +112,8 @@ open('where', 'w').write(os.getcwd()); os.symlink(os.getcwd() + '/a', 'link')";
     outcome.ok();
     changes.unwrap().apply().unwrap();
     assert_eq!(s.shell("cat link; stat -c %Y README.md; cat where"), format!("2\n5\n{}", s.workspace.display()));
+}
+
+pub fn without_a_stage_a_change_is_made_at_once(s: Subject) {
+    s.during(WORKSPACE, &s.paused("true"), || assert!(s.write("go", "").has("ready"))).ok();
 }

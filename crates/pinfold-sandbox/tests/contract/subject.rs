@@ -2,12 +2,14 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use pinfold_policy::{Caller, ExecutorName, SafetyPolicy};
+use pinfold_policy::{Caller, Capability, Effect, ExecutorName, SafetyPolicy};
 use pinfold_sandbox::{Executor, Job, Outcome};
-use pinfold_testkit::{Site, eventually, missing};
+use pinfold_testkit::{Site, eventually, missing, slowness};
 
 /// Forbids nothing, for the controls.
 pub const OPEN: &str = r#"default = "allow""#;
@@ -21,6 +23,7 @@ pub enum Tier {
     Fallback,
     Docker,
     Wasm,
+    MicroVm,
 }
 
 pub struct Subject {
@@ -73,7 +76,8 @@ impl Text for Outcome {
     #[track_caller]
     fn failed(&self) -> String {
         assert!(
-            (1..124).contains(&self.exit_code),
+            (1..124).contains(&self.exit_code)
+                || self.reason.iter().any(|why| why.starts_with("its changes were dropped")),
             "exit {}: {:?} {}{}",
             self.exit_code,
             self.reason,
@@ -104,6 +108,7 @@ impl Subject {
             Ok("namespaces") => Tier::Native,
             Ok("container") => Tier::Docker,
             Ok("wasmtime") => Tier::Wasm,
+            Ok("microvm") => Tier::MicroVm,
             Ok(_) => Tier::Fallback,
             Err(cause) => {
                 missing(&format!("a working sandbox ({cause})"));
@@ -141,9 +146,10 @@ impl Subject {
             Tier::Native | Tier::Fallback => ExecutorName::Native,
             Tier::Docker => ExecutorName::Docker,
             Tier::Wasm => ExecutorName::Wasm,
+            Tier::MicroVm => ExecutorName::Qemu,
         };
         // So that a failure doesn't hang the suite.
-        safety.timeout.get_or_insert(Duration::from_secs(60));
+        safety.timeout.get_or_insert(Duration::from_secs(60) * slowness());
         safety
     }
 
@@ -162,12 +168,21 @@ impl Subject {
         self.run(policy, &self.job(&["python3", "-c", code]))
     }
 
+    /// What a microVM writes isn't on the host until it ends. This gives a way to learn that it has written a file.
+    pub fn watching(&self, job: &Job, name: &str) -> (Job, impl Fn() -> bool + use<>) {
+        let (path, seen) = (self.path(name), Arc::new(AtomicBool::new(false)));
+        let flag = Arc::clone(&seen);
+        let witness = move |effect: Effect| _ = flag.fetch_or(effect.is_on(Capability::FileWrite, &path), SeqCst);
+        let witness = (self.tier == Tier::MicroVm).then(|| Arc::new(witness) as _);
+        (Job { witness, ..job.clone() }, move || seen.load(SeqCst))
+    }
+
     /// Runs `job`, and `meanwhile` once the job has made the file `ready`.
     pub fn during(&self, policy: &str, job: &Job, meanwhile: impl FnOnce()) -> Outcome {
-        let safety = self.safety(policy);
+        let (safety, (job, has_written)) = (self.safety(policy), self.watching(job, "ready"));
         let outcome = thread::scope(|scope| {
-            let running = scope.spawn(|| self.executor.run(job, &safety).unwrap());
-            eventually("the program is ready", || self.has("ready") || running.is_finished());
+            let running = scope.spawn(|| self.executor.run(&job, &safety).unwrap());
+            eventually("the program is ready", || self.has("ready") || has_written() || running.is_finished());
             meanwhile();
             running.join().unwrap()
         });

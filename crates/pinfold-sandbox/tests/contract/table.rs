@@ -51,6 +51,8 @@ macro_rules! contract {
             guard::gits_configuration_and_hooks_are_read_only_short_of_a_grant;
         "Staged changes":
             staging::changes_are_kept_apart_until_they_are_applied,
+            staging::without_a_stage_a_change_is_made_at_once
+                | [MicroVm] differences::every_run_is_staged "every run is staged",
             staging::a_change_that_a_rule_forbids_is_named,
             staging::what_cannot_be_read_stays_closed,
             staging::what_may_be_written_and_not_read_loses_nothing,
@@ -58,7 +60,8 @@ macro_rules! contract {
             staging::a_file_that_changes_outside_meanwhile_drops_the_set;
         "No network":
             network::off_means_no_tcp,
-            network::off_means_no_udp,
+            network::off_means_no_udp
+                | [MicroVm] differences::no_datagram_leaves "no UDP even if it is open",
             network::off_means_no_dns,
             network::its_own_names_can_be_served_on
                 | [Wasm] differences::only_a_published_port_is_listened_on "",
@@ -157,9 +160,10 @@ macro_rules! rows {
 
 #[test]
 fn the_manual_has_the_table_that_these_cases_make() {
-    let mut table = "| Rule | Native | Fallback | Docker | WASM |\n| --- | --- | --- | --- | --- |\n".to_owned();
+    let mut table =
+        "| Rule | Native | Fallback | Docker | WASM | MicroVM |\n| --- | --- | --- | --- | --- | --- |\n".to_owned();
     for (rule, differences) in contract!(rows!()) {
-        let cells = [Tier::Native, Tier::Fallback, Tier::Docker, Tier::Wasm].map(|tier| {
+        let cells = [Tier::Native, Tier::Fallback, Tier::Docker, Tier::Wasm, Tier::MicroVm].map(|tier| {
             let its = differences.iter().filter(|(its, text): &&(Tier, &str)| *its == tier && !text.is_empty());
             Some(Vec::from_iter(its.map(|(_, text)| *text)).join("; "))
                 .filter(|text| !text.is_empty())

@@ -116,11 +116,7 @@ impl Entry<'_> {
         let mut outcome = self.0.run(run)?;
         match reply.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some(reply) => outcome.stdout = reply,
-            None => {
-                let end =
-                    Outcome::imposed(Status::Stopped, &format!("its result has more than {} MiB", MAX_REPLY >> 20));
-                (outcome.status, outcome.exit_code, outcome.reason) = (end.status, end.exit_code, end.reason);
-            }
+            None => outcome.impose(Status::Stopped, &format!("its result has more than {} MiB", MAX_REPLY >> 20)),
         }
         Ok(outcome)
     }

@@ -31,10 +31,11 @@ pub use self::served::{Ended, Pass, Served, Subject};
 pub use self::shell::LastFolder;
 pub use self::tokens::{TOKEN_PREFIX, Token};
 use crate::admit::Admission;
-pub use crate::doctor::set_up_wasm_python;
+pub use crate::doctor::{set_up_microvm, set_up_wasm_python};
 use crate::review::{Case, Manner};
 pub use crate::screen::Screen;
 use crate::{Answer, Decision, Error, Guard, Request, Run};
+pub use pinfold_sandbox::GuestRecipe;
 
 /// A guard, as an entry point uses it.
 #[derive(Clone, Copy)]

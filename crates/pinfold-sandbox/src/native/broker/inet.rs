@@ -31,13 +31,13 @@ const DNS_PORT: u16 = 53;
 const PROXY_PORT: u16 = 61080;
 const RELAY_PORT: u16 = 61081;
 /// How long a `connect` waits to learn whether the dial fails. A later failure resets the connection instead.
-const DIAL_WAIT: Duration = Duration::from_millis(250);
+pub(crate) const DIAL_WAIT: Duration = Duration::from_millis(250);
 const ACCEPT_WAIT: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 
 const LOOPBACKS: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// The steps that furnish the private network, if the sandbox is to have one.
-pub(crate) fn network_steps(reach: Reach) -> Vec<Step> {
+pub(in crate::native) fn network_steps(reach: Reach) -> Vec<Step> {
     if reach == Reach::Everything {
         return Vec::new();
     }
@@ -61,7 +61,12 @@ pub(crate) fn network_steps(reach: Reach) -> Vec<Step> {
 }
 
 /// The same sockets for an ushered sandbox. On a loopback address of its own they take any port, and DNS is over TCP.
-pub(crate) fn ushered_sockets(reach: Reach, usher: &Usher, own: Option<Loopback>, slots: &Slots) -> Result<()> {
+pub(in crate::native) fn ushered_sockets(
+    reach: Reach,
+    usher: &Usher,
+    own: Option<Loopback>,
+    slots: &Slots,
+) -> Result<()> {
     for Step(action, need) in network_steps(reach) {
         let Action::Socket { slot, family, kind, address: Some(address) } = action else { continue };
         let (kind, address) = own.map_or((kind, address), |own| (SocketType::STREAM, (own.0, 0).into()));
@@ -100,7 +105,7 @@ pub(crate) struct Inet {
 
 impl Inet {
     /// Takes over the sockets that [`network_steps`] made, in the order DNS, proxy and the two relays.
-    pub(crate) fn new(sandbox: &Arc<Sandbox>, sockets: [Option<OwnedFd>; 4]) -> (Arc<Self>, Vec<Service>) {
+    pub(in crate::native) fn new(sandbox: &Arc<Sandbox>, sockets: [Option<OwnedFd>; 4]) -> (Arc<Self>, Vec<Service>) {
         let [dns, proxy, v4, v6] = sockets;
         let port = |(known, socket): (u16, &Option<OwnedFd>)| Some((known, port_of(socket.as_ref()?).ok()?));
         let inet = Arc::new(Self {
@@ -314,14 +319,14 @@ fn family_of(address: SocketAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 }
 }
 
-fn errno(error: DialError) -> Errno {
+pub(crate) fn errno(error: DialError) -> Errno {
     match error {
         DialError::Refused(_) => Errno::ACCESS,
         DialError::Failed(error) => Errno::from_io_error(&error).unwrap_or(Errno::HOSTUNREACH),
     }
 }
 
-fn host_listens_on(address: SocketAddr, is_for_every_address: bool) -> bool {
+pub(crate) fn host_listens_on(address: SocketAddr, is_for_every_address: bool) -> bool {
     const LISTENING: &str = "0A";
     let suffix = format!("{}:{:04X}", if is_for_every_address { "00000000" } else { "" }, address.port());
     let v4 = (is_for_every_address || address.ip().to_canonical().is_ipv4()).then_some("/proc/net/tcp");

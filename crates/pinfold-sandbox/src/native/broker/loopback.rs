@@ -11,7 +11,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, sockopt};
 
 #[derive(Clone, Copy)]
-pub(in crate::native) struct Loopback(pub Ipv4Addr);
+pub(crate) struct Loopback(pub Ipv4Addr);
 
 impl Loopback {
     /// Clear of `127.0.x.x`, which the system uses.

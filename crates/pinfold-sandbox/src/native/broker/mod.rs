@@ -6,13 +6,13 @@
 
 mod blind;
 mod drafts;
-mod inet;
+pub(crate) mod inet;
 mod loopback;
 mod names;
 mod notice;
 mod removal;
 mod steward;
-mod unix;
+pub(crate) mod unix;
 mod witness;
 
 use std::ffi::c_long;
@@ -96,8 +96,7 @@ impl Broker {
                 libc::SYS_listen => self.listen(&notice),
                 libc::SYS_socketpair => unix::datagram_pair(&notice),
                 number if FORKS.contains(&number) => {
-                    let reason = "starting a process is denied by `allow_subprocess = false`";
-                    self.sandbox.report.add(Violation::new("allow_subprocess", reason));
+                    self.sandbox.report.add(Violation::forked());
                     Err(Errno::PERM)
                 }
                 _ => match &self.steward {

@@ -22,7 +22,7 @@ use crate::report::lock;
 const MAX_OWN: usize = 128;
 
 /// The C library tries these for every lookup of a user or a host, and does without.
-const ROUTINE: [&str; 5] = ["/run/nscd", "/var/run/nscd", "/run/systemd", "/var/lib/sss", "/dev/log"];
+pub(crate) const ROUTINE: [&str; 5] = ["/run/nscd", "/var/run/nscd", "/run/systemd", "/var/lib/sss", "/dev/log"];
 
 /// The sockets on which the sandbox listens.
 pub(super) struct OwnSockets {
@@ -170,7 +170,7 @@ impl Broker {
     }
 }
 
-fn on_host(path: &Path) -> Option<(OwnedFd, PathBuf)> {
+pub(crate) fn on_host(path: &Path) -> Option<(OwnedFd, PathBuf)> {
     let real = path.canonicalize().ok()?;
     let file = openat2(CWD, &real, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
     (FileType::from_raw_mode(fstat(&file).ok()?.st_mode) == FileType::Socket).then_some((file, real))

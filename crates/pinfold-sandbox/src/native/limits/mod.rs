@@ -124,7 +124,7 @@ impl Limits {
             exceed(sandbox, Status::OutOfMemory, "max_memory", &starved(limit));
         }
         if self.cgroups.has_refused_a_task() {
-            sandbox.report.add(Violation::new("max_processes", "a process or a thread was refused by `max_processes`"));
+            sandbox.report.add(Violation::crowded());
         }
     }
 

@@ -30,6 +30,7 @@ impl Planner<'_> {
         let folder = self.home_folder();
         self.set("HOME", &folder);
         self.set("PWD", &self.job.folder);
+        furniture::keep_packages(self.job, self.policy, &folder, &mut self.plan.environment);
         let masked = self.plan.shields.iter().filter(|(_, shield)| *shield == Shield::Mask).map(|(path, _)| path);
         if let Some(patterns) =
             furniture::git_ignore(self.policy, masked, (&mut self.plan.environment, GIT_IGNORE.as_ref()))

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
-use pinfold_policy::{Access, Environment, Reach, SafetyPolicy};
+use pinfold_policy::{Environment, Reach, SafetyPolicy};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -36,7 +36,7 @@ use crate::files::Grounds;
 use crate::outcome::{Enforced, Outcome};
 use crate::report::Report;
 use crate::scratch::Scratch;
-use crate::survey::{Kind, Node};
+use crate::survey::Node;
 
 /// How many seconds after the time-out the usher ends the command by itself.
 const LATE: u64 = 2;
@@ -78,15 +78,6 @@ pub(crate) struct Venue<'a> {
     pub enforced: Enforced,
 }
 
-fn closed_in<'a>(node: &'a Node, is_inside: bool, found: &mut Vec<&'a PathBuf>) {
-    let is_open = node.access.contains(Access::READ);
-    found.extend(
-        (is_inside && !is_open && node.kind != Kind::Absent && !node.any(&|it| it.access.contains(Access::READ)))
-            .then_some(&node.path),
-    );
-    node.children.iter().for_each(|child| closed_in(child, is_open, found));
-}
-
 impl Venue<'_> {
     fn is_apart(&self) -> bool {
         self.grounds.shared.is_some()
@@ -107,13 +98,10 @@ impl Venue<'_> {
             scratch.folder("tmp").map(|_| inside.join("tmp"))?
         };
         let folder = self.grounds.stored(&job.folder).into_owned();
-        let variables = [("HOME", &home), ("PWD", &folder), ("TMPDIR", &tmp), ("TMP", &tmp), ("TEMP", &tmp)];
-        variables.into_iter().for_each(|(name, value)| _ = self.environment.entry(name.into()).or_insert(value.into()));
         self.environment.extend((reach == Reach::Listed).then(|| proxy_variables(own_loopback)).into_iter().flatten());
-        let mut closed = Vec::new();
-        closed_in(self.survey, false, &mut closed);
-        let ignored =
-            furniture::git_ignore(policy, closed.into_iter(), (&mut self.environment, &inside.join("gitignore")));
+        let places =
+            furniture::Places { home: &home, folder: &folder, tmp: &tmp, git_ignore: &inside.join("gitignore") };
+        let ignored = places.announce((job, policy), self.survey, &mut self.environment);
         ignored.map(|patterns| fs::write(scratch.path.join("gitignore"), patterns)).transpose()?;
 
         let stand_in = |(name, text): (&str, String)| {

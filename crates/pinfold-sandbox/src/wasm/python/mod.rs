@@ -2,10 +2,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
 
-use indicatif::ProgressBar;
 use pinfold_policy::Machine;
 use wasmtime::Store;
 use wasmtime::component::{Instance, Linker};
@@ -15,7 +13,7 @@ use super::Program;
 use super::cache::{self, Cache};
 use super::guest::Guest;
 use crate::executor::ExecutorError;
-use crate::progress::announce;
+use crate::progress::{output_of, step};
 use crate::scratch::Scratch;
 
 /// What the runtime is built from. The hashes are of the wheels for x86-64 and for AArch64.
@@ -54,33 +52,11 @@ pub(super) async fn run(store: &mut Store<Guest>, instance: Instance) -> wasmtim
     Ok(code.into())
 }
 
-fn step<T>(what: &str, work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
-    let spinner = announce(what, ProgressBar::new_spinner());
-    spinner.enable_steady_tick(Duration::from_millis(100));
-    work().map_err(|why| format!("{what} failed: {why}"))
-}
-
 fn call(program: &Path, arguments: &[&str], folder: &Path) -> Result<(), String> {
-    let mut command = Command::new(program);
     // The builder would take in the packages of an active environment.
-    let ran = command
-        .args(arguments)
-        .current_dir(folder)
-        .env_remove("VIRTUAL_ENV")
-        .env("RUST_BACKTRACE", "0")
-        .stdin(Stdio::null())
-        .output();
-    let ran = ran.map_err(|error| format!("{}: {error}", program.display()))?;
-    let said = String::from_utf8_lossy(&ran.stderr);
-    let lines = Vec::from_iter(said.lines().map(str::trim).filter(|line| !line.is_empty()));
-    if ran.status.success() {
-        Ok(())
-    } else if lines.is_empty() {
-        // As `venv` does, where Debian has left `ensurepip` out.
-        Err(Vec::from_iter(String::from_utf8_lossy(&ran.stdout).split_whitespace()).join(" "))
-    } else {
-        Err(lines.rchunks(3).next().unwrap_or_default().join(" "))
-    }
+    let mut command = Command::new(program);
+    output_of(command.args(arguments).current_dir(folder).env_remove("VIRTUAL_ENV").env("RUST_BACKTRACE", "0"))
+        .map(drop)
 }
 
 pub(super) fn build(cache: &Cache, machine: &Machine) -> Result<PathBuf, String> {
