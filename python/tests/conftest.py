@@ -1,6 +1,5 @@
 import contextlib
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -42,13 +41,14 @@ def guarding(policy, **options):
     return Guard("pinfold.toml", **options)
 
 
-@pytest.fixture(params=["native", "docker", "wasm"])
+@pytest.fixture(params=["native", "docker", "wasm", "qemu"])
 def executor(request, site, monkeypatch):
     """The lines of a policy that choose one."""
     if request.param == "docker":
         monkeypatch.setenv("DOCKER_HOST", f"unix://{os.environ['PINFOLD_TEST_DOCKER']}")
-    if request.param == "wasm":
-        shutil.copytree(PEERS / "state/wasm", site / "state/wasm", copy_function=shutil.copy2)
+    if built := {"wasm": "wasm", "qemu": "microvm"}.get(request.param):
+        (site / "state").mkdir()
+        (site / "state" / built).symlink_to(PEERS / "state" / built)
     return f"sandbox.executor = '{request.param}'\n" + "sandbox.image = 'pinfold-test:1'\n" * (
         request.param == "docker"
     )

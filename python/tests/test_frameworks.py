@@ -22,13 +22,19 @@ def autogen_model(url):
 
 async def autogen(guard, tool, url):
     from autogen_agentchat.agents import AssistantAgent
+    from autogen_core import CancellationToken
     from autogen_core.tools import FunctionTool, StaticWorkbench
 
     from pinfold.autogen import PinfoldWorkbench
 
     workbench = PinfoldWorkbench(guard, StaticWorkbench([FunctionTool(tool, tool.__doc__)]))
     agent = AssistantAgent("a", autogen_model(url), workbench=workbench, max_tool_iterations=9)
-    return (await agent.run(task="go")).messages[-1].to_text()
+    # Its tools run in tasks of their own, which only the token cancels.
+    token = CancellationToken()
+    try:
+        return (await agent.run(task="go", cancellation_token=token)).messages[-1].to_text()
+    finally:
+        token.cancel()
 
 
 async def agent_framework(guard, tool, url):

@@ -127,3 +127,49 @@ fn no_container_outlives_pinfold_or_its_deadline() {
         eventually("it is gone", || processes_with(&sleep) == 0 && containers(&user).is_empty());
     }
 }
+
+/// A user who has built a guest, from the kernel of the tests' own.
+fn with_a_guest() -> Option<User> {
+    let (user, folder) = (User::with_sandbox()?, pinfold_testkit::guest()?);
+    user.shell(&format!(
+        "mkdir -p ../boot ../lib/modules/1; cp '{0}'/*/vmlinuz ../boot/vmlinuz-1
+         for it in '{0}'/*/modules/*; do cp $it ../lib/modules/1/${{it##*/??-}}.ko; done",
+        folder.display()
+    ));
+    user.policy("default = 'allow'\ndeny = ['file:db/schema']\nsandbox.executor = 'qemu'");
+    assert_has!(user.sh("pinfold run -- true").exits(125).err, "run `pinfold setup microvm`");
+    assert_has!(user.sh("pinfold setup microvm --emulate --kernel ../boot/vmlinuz-1").ok(), "The guest is ready");
+    Some(user)
+}
+
+#[test]
+fn a_guest_is_set_up_and_then_behaves_as_a_command_does() {
+    let Some(user) = with_a_guest() else { return };
+    assert_has!(user.sh("pinfold doctor").ok(), "has started a guest under software emulation");
+    let ran =
+        user.feed("pinfold run -- sh -c 'cat; echo two >&2; echo three; touch made; exit 3' 2>&1", "one\n").exits(3);
+    assert_eq!((&*ran.out, user.has("made")), ("one\ntwo\nthree\n", true));
+    assert_eq!(user.sh("pinfold run -- yes | head -1").ok(), "y\n");
+    assert_has!(user.sh("pinfold run --dry-run -- sh -c 'echo more >> README.md'").ok(), " readme\n+more\n");
+    assert_eq!(user.read("README.md"), "readme\n");
+}
+
+#[test]
+fn a_guests_monitor_is_confined_and_dies_with_pinfold() {
+    let Some(user) = with_a_guest() else { return };
+    let mut pinfold = Background(
+        user.start("exec pinfold run -- sh -c 'echo up; sleep 600'").stdout(Stdio::piped()).spawn().unwrap(),
+    );
+    std::io::Read::read_exact(pinfold.0.stdout.as_mut().unwrap(), &mut [0; 3]).unwrap();
+    let find = format!(
+        "find /proc/[0-9]*/cwd -maxdepth 0 -lname '{}/*/monitor' -printf '%h\\n' 2> /dev/null || true",
+        user.root().display()
+    );
+    let look = format!("for it in $({find}); do grep -q qemu $it/comm && echo $it; done; true");
+    let monitor = user.shell(&look).trim().to_owned();
+    assert_has!(user.shell(&format!("cat {monitor}/status")), "NoNewPrivs:\t1\nSeccomp:\t2");
+    assert_ne!(user.shell(&format!("readlink {monitor}/ns/net")), user.shell("readlink /proc/self/ns/net"));
+    assert_eq!(user.shell(&format!("touch {monitor}/root$PWD/a 2>&1 | wc -l; touch a; ls a")), "1\na\n");
+    pinfold.0.kill().unwrap();
+    eventually("the monitor is gone", || user.shell(&look).is_empty());
+}

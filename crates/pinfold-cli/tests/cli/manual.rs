@@ -19,8 +19,10 @@ fn the_readmes_example_shows_the_main_job() {
 
 #[test]
 fn each_test_that_the_security_model_names_exists() {
-    let sources = User::new()
-        .shell(&format!("cd '{}'; cat ../*/tests/*/*.rs ../../python/tests/*.py", env!("CARGO_MANIFEST_DIR")));
+    let sources = User::new().shell(&format!(
+        "cd '{}'; find .. ../../python/tests -name '*.rs' -o -name '*.py' | xargs cat",
+        env!("CARGO_MANIFEST_DIR")
+    ));
     let rows = include_str!("../../../../docs/security-model.md").lines().filter(|line| line.ends_with("` |"));
     let names: Vec<&str> =
         rows.flat_map(|row| row.rsplit(" | ").next().unwrap().split('`').skip(1).step_by(2)).collect();
