@@ -335,7 +335,7 @@ pub(crate) enum Runtime {
     /// CPython for the wasm executor
     WasmPython,
     /// The guest of the firecracker and qemu executors
-    #[command(after_help = "Exits with 0 if a launcher has started the guest, else 1.")]
+    #[command(after_help = "Exits with 0 if a launcher has started the guest, 1 if none has, 2 for an error.")]
     Microvm {
         /// A kernel's image or its .deb [default: the distribution's, fetched with apt]
         #[arg(long, value_name = "FILE")]

@@ -41,7 +41,7 @@ impl Door {
         if std::env::args().all(|word| word != "serial") {
             return sys::listen_on_vsock(PORT).map(Self::Vsock);
         }
-        loop {
+        for _ in 0..2000 {
             let mut devices = fs::read_dir("/devices")?.flatten();
             let port = devices.find(|device| device.file_name().as_encoded_bytes().starts_with(b"vport"));
             match port.map(|port| File::options().read(true).write(true).open(port.path())) {
@@ -49,6 +49,7 @@ impl Door {
                 _ => thread::sleep(Duration::from_millis(5)),
             }
         }
+        Err(io::Error::other("the kernel has found no virtio serial port"))
     }
 
     fn open(&self) -> io::Result<File> {

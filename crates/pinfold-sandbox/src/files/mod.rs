@@ -9,6 +9,8 @@ mod warden;
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,7 @@ use std::sync::Arc;
 
 use pinfold_policy::{Access, SafetyPolicy};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 
 pub(crate) use self::find::{Found, Processes, is_the_kernels, process_in};
 pub(crate) use self::warden::Warden;
@@ -115,4 +117,19 @@ pub(crate) fn wanted(flags: OFlags) -> Access {
         _ => Access::READ | Access::WRITE,
     };
     if flags.contains(OFlags::TRUNC) { by_mode | Access::WRITE } else { by_mode }
+}
+
+/// Copies what a file held when it was as `about` says, with its holes and its time, to an empty one.
+pub(crate) fn copy_content(source: &File, about: &Metadata, mut to: &File) -> io::Result<()> {
+    let mut at = 0;
+    while at < about.len() {
+        let start = match fs::seek(source, fs::SeekFrom::Data(at)) {
+            Err(Errno::NXIO) => break,
+            start => start?.min(about.len()),
+        };
+        at = fs::seek(source, fs::SeekFrom::Hole(start))?.min(about.len());
+        [source, to].into_iter().try_for_each(|file| fs::seek(file, fs::SeekFrom::Start(start)).map(drop))?;
+        io::copy(&mut source.take(at - start), &mut to)?;
+    }
+    to.set_len(about.len()).and_then(|()| to.set_modified(about.modified()?))
 }

@@ -2,6 +2,7 @@
 //! absolute, and with no symlink before its last name.
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,10 +23,24 @@ pub(crate) struct Warden {
     report: Arc<Report>,
     pub grounds: Grounds,
     /// What the run has made, where that gives it more than the rules do.
-    created: HashSet<PathBuf>,
+    created: Digests,
     /// Its names in the commons, and its temporary files beside a file that is open alone. Both go when it ends.
     claimed: HashSet<PathBuf>,
     drafts: HashSet<PathBuf>,
+}
+
+/// A set of paths that holds a keyed hash of each, since they may be long and many.
+#[derive(Default)]
+struct Digests(HashSet<u64>);
+
+impl Digests {
+    fn of(&self, path: &Path) -> u64 {
+        self.0.hasher().hash_one(path)
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        !self.0.is_empty() && self.0.contains(&self.of(path))
+    }
 }
 
 /// Leave to make a name. It counts once it is [noted](Warden::note).
@@ -39,7 +54,7 @@ pub(crate) enum Leave {
 
 impl Warden {
     pub(crate) fn new(policy: &SafetyPolicy, report: &Arc<Report>, grounds: Grounds) -> Self {
-        let (lenient, [created, claimed, drafts]) =
+        let (lenient, (created, claimed, drafts)) =
             (policy.allow_filesystem.without_presets_denies(), Default::default());
         Self { policy: policy.clone(), lenient, report: Arc::clone(report), grounds, created, claimed, drafts }
     }
@@ -133,7 +148,7 @@ impl Warden {
 
     pub(crate) fn note(&mut self, leave: Leave) {
         match leave {
-            Leave::Created(path) if self.created.len() < MAX_NAMES => self.created.insert(path),
+            Leave::Created(path) if self.created.0.len() < MAX_NAMES => self.created.0.insert(self.created.of(&path)),
             Leave::Claimed(path) => self.claimed.insert(path),
             Leave::Draft(path) => self.drafts.insert(path),
             Leave::Plain | Leave::Created(_) => false,
@@ -155,7 +170,8 @@ impl Warden {
 
     /// Notes that nothing is at `path` any more.
     pub(crate) fn forget(&mut self, path: &Path) {
-        [&mut self.created, &mut self.claimed, &mut self.drafts].into_iter().for_each(|names| _ = names.remove(path));
+        self.created.0.remove(&self.created.of(path));
+        [&mut self.claimed, &mut self.drafts].into_iter().for_each(|names| _ = names.remove(path));
     }
 
     /// Judges a rename: each entry is removed under its old name, shown, and written under its new one.

@@ -19,8 +19,13 @@ pub(super) const MODULES: &str = "modules";
 
 /// What leads to the newest kernel for virtual machines, on Debian and on Ubuntu.
 const PACKAGES: [&str; 2] = ["linux-image-cloud-amd64", "linux-image-virtual"];
-/// One that a kernel has no file for is taken to be built in.
-const NEEDED: [&str; 4] = ["virtio_mmio", "virtio_console", "vmw_vsock_virtio_transport", "fuse"];
+/// Each module, and a text that a kernel has if that is built in. Of the last two, one launcher needs each.
+const NEEDED: [(&str, &str); 4] = [
+    ("fuse", "fusectl"),
+    ("virtio_mmio", "virtio-mmio"),
+    ("virtio_console", "vport%up%u"),
+    ("vmw_vsock_virtio_transport", "vmw_vsock_virtio_transport"),
+];
 /// Each form of compression by its first bytes, and the program that undoes it.
 const FORMS: [(&[u8], &str); 3] = [(b"\x1f\x8b", "gzip"), (b"\xfd7zXZ", "xz"), (b"\x28\xb5\x2f\xfd", "zstd")];
 const LZ4: &[u8] = b"\x02\x21\x4c\x18";
@@ -59,13 +64,20 @@ pub(super) fn install(recipe: &GuestRecipe, to: &Path) -> Result<(), String> {
         elf.starts_with(b"\x7fELF")
             .then_some(())
             .ok_or(format!("{} is no Linux kernel for x86-64", image.display()))?;
-        at(to, fs::write(to.join(IMAGE), &bytes).and_then(|()| fs::write(to.join(ELF), elf)))?;
+        at(to, fs::write(to.join(IMAGE), &bytes).and_then(|()| fs::write(to.join(ELF), &elf)))?;
 
         let files = recipe.modules.clone().or(modules).or_else(beside).map(|folder| files_in(&folder));
         let named = |file: PathBuf| Some((file.file_name()?.to_str()?.split_once(".ko")?.0.replace('-', "_"), file));
         let mut modules =
             Modules { unused: files.into_iter().flatten().filter_map(named).collect(), to, work: &work, count: 0 };
-        NEEDED.iter().try_for_each(|name| modules.add(name))
+        let has = |(name, sign): (&str, &str)| {
+            modules.unused.contains_key(name) || memchr::memmem::find(&elf, sign.as_bytes()).is_some()
+        };
+        if let found @ ([false, ..] | [_, false, ..] | [.., false, false]) = NEEDED.map(has) {
+            let lacking = Vec::from_iter(NEEDED.iter().zip(found).filter(|(_, has)| !has).map(|((name, _), _)| *name));
+            return Err(format!("it lacks {}; name the folder of its modules with `--modules`", lacking.join(", ")));
+        }
+        NEEDED.iter().try_for_each(|(name, _)| modules.add(name))
     })?;
     remove(&work);
     Ok(())

@@ -123,7 +123,7 @@ impl Changes {
         match changes
             .all
             .iter()
-            .find(|(_, it)| it.old.as_ref().is_some_and(|old| !old.is_dir() && changed(old) > started))
+            .find(|(_, it)| it.old.as_ref().is_some_and(|old| !it.stays_a_folder() && changed(old) > started))
         {
             Some((path, _)) => Err(format!("{} was changed outside while the command ran", named(path))),
             None => Ok(changes),

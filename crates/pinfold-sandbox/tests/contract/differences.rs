@@ -153,3 +153,8 @@ pub fn every_run_is_staged(s: Subject) {
     assert_eq!(s.sh(WORKSPACE, "touch lost; kill -9 $$").hints, ["it was cut short, so its changes were dropped"]);
     assert!(!s.has("lost"));
 }
+
+pub fn a_denied_entrys_size_shows(s: Subject) {
+    assert_eq!(s.sh(&denying("'file:README.md'")[1], "stat -c %s README.md").ok(), "7\n");
+    crate::files::a_denied_folder_hides_its_entries(s);
+}

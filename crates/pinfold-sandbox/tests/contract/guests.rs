@@ -131,7 +131,9 @@ fn a_guest_does_ordinary_work_on_files() {
     let script = "git mv db/schema db/tables; sed -i s/1/2/ src/main.py; chmod +x src/main.py; git commit -qam moved
         tar -cf /tmp/a.tar src db; mkdir copy; tar -C copy -xf /tmp/a.tar; mv copy/src copy/lib; rm -r copy/db
         mkfifo pipe; echo x > pipe & cat pipe; rm pipe; exec 3<> gone; rm gone; echo y >&3; cat /dev/fd/3
-        truncate -s 3 README.md; git status --short";
+        ln -s a cur; ln -s b new; mv -T new cur; chmod -R g+w db; before=$(stat -c %i README.md); echo >> README.md
+        test $(stat -c %i README.md) = $before; echo 1 > h; ln h h2; cat h2; echo 2 >> h; echo 3 >> h2; stat -c %h h; rm h; cat h2
+        truncate -s 3 README.md; truncate -s 4G sparse; git status --short";
     let (plain, describe) =
         (s.afresh(), "git fsck; git ls-files; find . -name .git -prune -o -printf '%p %y %m %s\n' | sort");
     plain.write("pinfold.toml", WORKSPACE).commit_all();
@@ -139,6 +141,18 @@ fn a_guest_does_ordinary_work_on_files() {
     let outside = plain.shell(&format!("{who}; {}", script.replace("/tmp/a.tar", "../a.tar")));
     assert_eq!(s.sh(WORKSPACE, &format!("{who}; {script}")).ok(), outside);
     assert_eq!(s.shell(describe), plain.shell(describe));
+    assert_eq!(s.shell("du -k sparse"), "0\tsparse\n");
+}
+
+#[test]
+fn a_guest_removes_nothing_that_it_has_not_seen() {
+    let Some(s) = subject(false) else { return };
+    for (script, place, is_dropped) in [("mkdir out; touch out/a", "out", false), ("rm -r db", "db/moved", true)] {
+        s.write("kept/notes", "");
+        let job = s.job(&["sh", "-ec", &format!("{script}; touch ready; until [ -e go ]; do sleep 0.01; done")]);
+        let outcome = s.during(WORKSPACE, &job, || drop(s.shell(&format!("mv kept {place}; touch go"))));
+        assert!(s.has(&format!("{place}/notes")) && s.has("out/a") && (outcome.exit_code == 126) == is_dropped);
+    }
 }
 
 /// A guest of its own, from the kernel of the usual one.
@@ -183,6 +197,10 @@ fn a_microvm_is_said_to_work_only_if_it_has_booted_and_is_never_emulated_unasked
         .set_up(&GuestRecipe { kernel: Some(s.path("README.md")), ..GuestRecipe::default() }, &s.machine());
     assert_has!(error.unwrap_err(), "README.md is no Linux kernel");
 
+    let kernel = Some(s.shell(&format!("ls '{}'/*/vmlinuz", guest().unwrap().display())).trim().into());
+    let error = MicroVm::new(Launcher::Qemu).set_up(&GuestRecipe { kernel, ..GuestRecipe::default() }, &s.machine());
+    assert_has!(error.unwrap_err(), "it lacks fuse, ");
+
     let on_kvm = MicroVm { patience: Some(Duration::from_secs(5)), ..built(&s, GuestRecipe::default()).unwrap() };
     let found = probe(&on_kvm);
     assert_has!(found.detail, if found.works { "on KVM" } else { "--emulate" });
@@ -209,5 +227,11 @@ fn a_microvm_works_for_an_unprivileged_user() {
     s.executor = Arc::new(executor);
     assert_eq!(s.sh(WORKSPACE, "id -u > /dev/stdout; touch made").ok(), s.shell("id -u; rm made"));
     assert_has!(s.sh(WORKSPACE, "chmod 400 README.md; echo x > README.md").failed(), "Permission denied");
+    s.shell("chmod 555 src db");
+    s.sh(WORKSPACE, "echo x >> src/main.py; chmod u+w db; touch db/new; chmod u-w db").ok();
+    assert_eq!(
+        s.shell("ls -A src db; stat -c %a src db; chmod u+w src db"),
+        "db:\nnew\nschema\n\nsrc:\nmain.py\n555\n555\n"
+    );
     crate::files::a_denied_folder_hides_its_entries(s);
 }

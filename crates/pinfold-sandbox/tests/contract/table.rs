@@ -11,7 +11,8 @@ macro_rules! contract {
             files::a_denied_folder_is_closed_and_the_rest_is_open,
             files::a_denied_path_answers_permission_denied,
             files::a_denied_folder_hides_its_entries
-                | [Fallback Docker] differences::a_denied_files_size_shows "sizes and times show",
+                | [Fallback Docker] differences::a_denied_files_size_shows "sizes and times show"
+                | [MicroVm] differences::a_denied_entrys_size_shows "sizes and times show, in open folders",
             files::a_glob_deny_holds_at_any_depth_from_any_folder,
             files::an_exception_opens_a_hole_in_a_deny,
             files::a_deny_holds_through_links_and_proc,

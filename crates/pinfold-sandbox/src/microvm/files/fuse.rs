@@ -13,8 +13,8 @@ use rustix::fs::{self, FileType, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
 
-use super::View;
 use super::layer::{Item, errno};
+use super::{MAX_PATH, View};
 use crate::files::wanted;
 
 const LOOKUP: u32 = 1;
@@ -67,7 +67,8 @@ impl<'a> Arguments<'a> {
     }
 
     fn name(&mut self) -> Result<&'a OsStr> {
-        let length = self.0.0.iter().position(|byte| *byte == 0).filter(|length| *length < 4096).ok_or(Errno::INVAL)?;
+        let length =
+            self.0.0.iter().position(|byte| *byte == 0).filter(|length| *length < MAX_PATH).ok_or(Errno::INVAL)?;
         self.0.take(length + 1).and_then(|name| name.get(..length)).map(OsStr::from_bytes).ok_or(Errno::INVAL)
     }
 }
@@ -118,13 +119,13 @@ impl View {
             SYMLINK => self.add((node, it.name()?), Item::Link(it.name()?.into()), unopened)?,
             MKDIR => {
                 let [mode, _] = it.u32s()?;
-                self.add((node, it.name()?), Item::Folder { mode, is_new: true, id: self.layer.new_id() }, unopened)?
+                self.add((node, it.name()?), Item::Folder { mode, is_opaque: false }, unopened)?
             }
             MKNOD => {
                 let [mode, ..] = it.u32s::<4>()?;
                 let item = match FileType::from_raw_mode(mode) {
                     FileType::RegularFile => Item::File(self.layer.new_blob()?, mode),
-                    FileType::Fifo | FileType::Socket => Item::Special(mode, self.layer.new_id()),
+                    FileType::Fifo | FileType::Socket => Item::Special(mode),
                     _ => return Err(Errno::PERM),
                 };
                 self.add((node, it.name()?), item, unopened)?
@@ -263,7 +264,9 @@ impl View {
 
     /// Gives the guest a number for what is at `path`, which has been opened for `access`.
     fn entry(&mut self, path: &Path, item: &Item, access: Access) -> Result<Record> {
-        let (node, lifetime) = (self.nodes.give(path, self.layer.target(path, item)?)?, self.lifetime(path));
+        // Git compares the low half with what it has seen on the host.
+        let inode = if let Item::Host(stat) = item { Some(stat.st_ino ^ stat.st_dev << 40) } else { None };
+        let (node, lifetime) = (self.nodes.give(path, self.layer.target(path, item)?, inode)?, self.lifetime(path));
         self.nodes.get_mut(node)?.granted |= access;
         self.attributes(Record::default().u64s(&[node, 0, lifetime, lifetime, 0]), node, item)
     }
@@ -272,14 +275,12 @@ impl View {
         let node = self.nodes.get(node)?;
         let of_time =
             |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or((0, 0), |it| (it.as_secs(), it.subsec_nanos()));
-        let (stat, id) = match item {
-            Item::Host(stat) => (Some(*stat), 0),
-            Item::File(blob, _) => (Some(fs::stat(&blob.path)?), 0),
-            Item::Folder { id, .. } | Item::Special(_, id) => (None, *id),
-            Item::Link(_) => (None, 0),
+        let stat = match item {
+            Item::Host(stat) => Some(*stat),
+            Item::File(blob, _) => Some(fs::stat(&blob.path)?),
+            _ => None,
         };
-        // Git compares the low half with what it has seen on the host.
-        let inode = stat.map_or(1 << 63 | id, |stat| stat.st_ino ^ stat.st_dev << 40);
+        let links = if node.orphan.is_some() { 0 } else { node.names().count() as u32 };
         let size = if let Item::Link(target) = item {
             target.as_os_str().len() as u64
         } else {
@@ -293,11 +294,8 @@ impl View {
             Item::Host(stat) => [stat.st_uid, stat.st_gid],
             _ => [geteuid().as_raw(), getegid().as_raw()],
         };
-        let reply = reply.u64s(&[inode, size, size.div_ceil(512), modified.0, modified.0, changed.0]);
-        Ok(reply
-            .u32s(&[modified.1, modified.1, changed.1, item.mode(), node.orphan.is_none().into()])
-            .u32s(&owner)
-            .u32s(&[0, 4096, 0]))
+        let reply = reply.u64s(&[node.inode, size, size.div_ceil(512), modified.0, modified.0, changed.0]);
+        Ok(reply.u32s(&[modified.1, modified.1, changed.1, item.mode(), links]).u32s(&owner).u32s(&[0, 4096, 0]))
     }
 }
 

@@ -17,7 +17,7 @@ use pinfold_policy::Access;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use crate::files::{Listing, entries, path_of, reopen};
+use crate::files::{Listing, copy_content, entries, path_of, reopen};
 use crate::scratch::Scratch;
 use crate::stage::{Entries, Entry, MAX_ENTRIES};
 
@@ -33,15 +33,14 @@ pub(super) enum Item {
     Host(Stat),
     /// Each of the others has its mode, or where it leads.
     File(Arc<Blob>, u32),
-    /// It is `new` unless the host's entries show through.
+    /// If it is in the place of one that the run has removed, the host's entries don't show through.
     Folder {
         mode: u32,
-        is_new: bool,
-        id: u64,
+        is_opaque: bool,
     },
     Link(PathBuf),
     /// A socket or a FIFO, which lasts only for the run.
-    Special(u32, u64),
+    Special(u32),
 }
 
 /// A changed file's content.
@@ -96,7 +95,7 @@ impl Item {
             Self::File(_, mode) => libc::S_IFREG | mode & 0o7777,
             Self::Folder { mode, .. } => libc::S_IFDIR | mode & 0o7777,
             Self::Link(_) => libc::S_IFLNK | 0o777,
-            Self::Special(mode, _) => *mode,
+            Self::Special(mode) => *mode,
         }
     }
 
@@ -145,7 +144,7 @@ impl Layer {
         let missing =
             ways.filter(|way| !layer.below(way).is_ok_and(|it| it.is_some_and(|it| it.kind() == FileType::Directory)));
         for folder in Vec::from_iter(missing.chain(KERNELS.map(Path::new)).map(Path::to_owned)) {
-            layer.fixtures.insert(folder, Item::Folder { mode: 0o755, is_new: true, id: layer.new_id() });
+            layer.fixtures.insert(folder, Item::Folder { mode: 0o755, is_opaque: true });
         }
         Ok(layer)
     }
@@ -199,7 +198,7 @@ impl Layer {
     fn below(&self, path: &Path) -> Result<Option<Item>> {
         let covers = |folder: &Path| {
             let own = self.changed.get(folder).map(Option::as_ref).or(self.fixtures.get(folder).map(Some));
-            own.is_some_and(|item| !matches!(item, Some(Item::Folder { is_new: false, .. })))
+            own.is_some_and(|item| !matches!(item, Some(Item::Folder { is_opaque: false, .. })))
         };
         // A way that pinfold has made leads on to the trees that are shared.
         let is_shared =
@@ -219,8 +218,9 @@ impl Layer {
     }
 
     pub(super) fn list(&self, folder: &Path) -> Result<Listing> {
-        let is_new = matches!(self.get(folder)?.ok_or(Errno::NOENT)?, Item::Folder { is_new: true, .. });
-        let mut all = BTreeMap::from_iter(if is_new { Vec::new() } else { entries(self.locate(folder)?)? });
+        let is_opaque = matches!(self.get(folder)?.ok_or(Errno::NOENT)?, Item::Folder { is_opaque: true, .. });
+        let has_the_hosts = !is_opaque && self.below(folder)?.is_some_and(|item| item.kind().is_dir());
+        let mut all = BTreeMap::from_iter(if has_the_hosts { entries(self.locate(folder)?)? } else { Vec::new() });
         let shared = self.system.iter().flat_map(|(_, shared)| shared).filter(|tree| tree.parent() == Some(folder));
         let own = beneath(&self.changed, folder)
             .map(|(path, _)| path)
@@ -273,15 +273,12 @@ impl Layer {
         let Item::Host(stat) = item else { return Ok(item) };
         Ok(match (item.kind(), self.target(path, &item)?) {
             (_, Some(target)) => Item::Link(target),
-            (FileType::Directory, _) => Item::Folder { mode: stat.st_mode, is_new: false, id: self.new_id() },
+            (FileType::Directory, _) => Item::Folder { mode: stat.st_mode, is_opaque: false },
             (FileType::RegularFile, _) if is_emptied => Item::File(self.new_blob()?, stat.st_mode),
             (FileType::RegularFile, _) => {
                 let (source, blob) = (self.read(path, &item)?, self.new_blob()?);
                 let about = source.metadata().map_err(errno)?;
-                let mut copy = blob.resize(|_| about.len())?;
-                io::copy(&mut io::Read::take(source, about.len()), &mut copy)
-                    .and(copy.set_modified(about.modified().map_err(errno)?))
-                    .map_err(errno)?;
+                copy_content(&source, &about, &blob.resize(|_| about.len())?).map_err(errno)?;
                 Item::File(blob, stat.st_mode)
             }
             _ => return Err(Errno::PERM),
@@ -301,7 +298,10 @@ impl Layer {
     }
 
     /// Puts an item at `path`, or removes what is there with all beneath it.
-    pub(super) fn put(&mut self, path: &Path, item: Option<Item>) {
+    pub(super) fn put(&mut self, path: &Path, mut item: Option<Item>) {
+        if let (Some(Item::Folder { is_opaque, .. }), Some(None)) = (&mut item, self.changed.get(path)) {
+            *is_opaque = true;
+        }
         let is_kept = |inner: &Path| item.is_some() && inner != path;
         let gone = Vec::from_iter(
             beneath(&self.changed, path).map(|(inner, _)| inner.clone()).take_while(|inner| !is_kept(inner)),
@@ -324,7 +324,7 @@ impl Layer {
     pub(super) fn entries(&self, is_wanted: impl Fn(&Path) -> bool) -> Entries {
         let of = |item: &Option<Item>| match item {
             Some(Item::File(blob, mode)) => vec![Entry::File(blob.path.clone(), *mode)],
-            Some(Item::Folder { mode, is_new: true, .. }) => vec![Entry::Removal, Entry::Folder(*mode)],
+            Some(Item::Folder { mode, is_opaque: true, .. }) => vec![Entry::Removal, Entry::Folder(*mode)],
             Some(Item::Folder { mode, .. }) => vec![Entry::Folder(*mode)],
             Some(Item::Link(target)) => vec![Entry::Link(target.clone())],
             _ => vec![Entry::Removal],
@@ -335,7 +335,7 @@ impl Layer {
 
     /// Lets the host's files show again at those paths. The files of their entries last as long as what it gives.
     pub(super) fn clear(&mut self, is_wanted: impl Fn(&Path) -> bool) -> Vec<Item> {
-        let is_lasting = |item: &Option<Item>| matches!(item, Some(Item::Special(..)));
+        let is_lasting = |item: &Option<Item>| matches!(item, Some(Item::Special(_)));
         let wanted = self.changed.iter().filter(|(path, item)| is_wanted(path) && !is_lasting(item));
         self.first_change = None;
         Vec::from_iter(wanted.map(|(path, _)| path.clone())).iter().filter_map(|path| self.take(path)).collect()

@@ -31,6 +31,7 @@ use crate::report::{Report, lock};
 use crate::scratch::Scratch;
 use crate::stage::{Changes, Stage};
 
+const MAX_PATH: usize = 4096;
 const GIT_IGNORE: &str = "/etc/pinfold-gitignore";
 
 pub(super) struct View {
@@ -108,7 +109,7 @@ impl View {
             Path::new(name).file_name() == Some(name) && !name.as_encoded_bytes().contains(&b'/'),
         );
         let path = folder.join(is_a_name.then_some(name).ok_or(Errno::INVAL)?);
-        (name.len() < 256 && path.as_os_str().len() < 4096).then_some(()).ok_or(Errno::NAMETOOLONG)?;
+        (name.len() < 256 && path.as_os_str().len() < MAX_PATH).then_some(()).ok_or(Errno::NAMETOOLONG)?;
         let is_shown = |path: &Path| {
             !self.warden.access(path).is_empty()
                 || self.warden.leads_on(path)

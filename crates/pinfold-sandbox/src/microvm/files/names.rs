@@ -9,8 +9,8 @@ use pinfold_policy::Access;
 use rustix::fs::{FileType, OFlags};
 use rustix::io::{Errno, Result};
 
-use super::View;
 use super::layer::{Item, errno, weight_of};
+use super::{MAX_PATH, View};
 use crate::files::wanted;
 use crate::outcome::Violation;
 
@@ -52,13 +52,12 @@ impl View {
     /// Puts a changed item in the place of what a number stands for.
     fn replace(&mut self, node: u64, item: &Item) -> Result<()> {
         let node = self.nodes.get_mut(node)?;
-        match &mut node.orphan {
-            Some(orphan) => *orphan = item.clone(),
-            None => self
-                .layer
-                .has_room(1, weight_of(&node.path))
-                .map(|()| self.layer.put(&node.path, Some(item.clone())))?,
+        if let Some(orphan) = &mut node.orphan {
+            *orphan = item.clone();
+            return Ok(());
         }
+        self.layer.has_room(node.names().count(), node.names().map(|name| weight_of(name)).sum())?;
+        node.names().for_each(|name| self.layer.put(name, Some(item.clone())));
         Ok(())
     }
 
@@ -109,7 +108,7 @@ impl View {
             return Ok(());
         }
         let mut item = self.layer.detach(&path, item, false)?;
-        if let (Item::File(_, own) | Item::Folder { mode: own, .. } | Item::Special(own, _), Some(mode)) =
+        if let (Item::File(_, own) | Item::Folder { mode: own, .. } | Item::Special(own), Some(mode)) =
             (&mut item, mode)
         {
             *own = *own & libc::S_IFMT | mode & 0o7777;
@@ -128,8 +127,8 @@ impl View {
         let path = self.vacancy(name)?;
         let leave = self.warden.may_link((&from, &path), item.kind())?;
         let item = self.layer.detach(&from, item, false)?;
-        self.replace(node, &item)?;
-        self.layer.put(&path, Some(item.clone()));
+        self.nodes.link(node, &path)?;
+        self.replace(node, &item).inspect_err(|_| self.nodes.unlink(&path, item.clone()))?;
         self.warden.note(leave);
         Ok((path, item))
     }
@@ -148,7 +147,7 @@ impl View {
         let item = item.ok_or(Errno::NOENT)?;
         self.warden.may_remove(&path, item.kind()).and_then(|()| self.may_give_way(&path, &item, is_a_folder))?;
         self.layer.put(&path, None);
-        self.nodes.orphan(&path, item);
+        self.nodes.unlink(&path, item);
         self.warden.forget(&path);
         Ok(())
     }
@@ -175,17 +174,20 @@ impl View {
                     .extend(self.layer.get(&old.join(&name))?.map(|inner| (old.join(&name), new.join(&name), inner)));
             }
             weight += weight_of(&new);
+            (new.as_os_str().len() < MAX_PATH).then_some(()).ok_or(Errno::NAMETOOLONG)?;
             self.layer.has_room(moved.len() + 1, weight)?;
             moved.push(match self.layer.detach(&old, item, false)? {
-                Item::Folder { mode, id, .. } => (new, Item::Folder { mode, is_new: true, id }),
-                item => (new, item),
+                Item::Folder { mode, .. } => (old, new, Item::Folder { mode, is_opaque: false }),
+                item => (old, new, item),
             });
         }
         [&from, &to].into_iter().for_each(|path| self.layer.put(path, None));
-        moved.into_iter().for_each(|(path, item)| self.layer.put(&path, Some(item)));
-        replaced.into_iter().for_each(|item| self.nodes.orphan(&to, item));
+        for (old, new, item) in moved {
+            self.layer.put(&new, Some(item));
+            self.warden.forget(&old);
+        }
+        replaced.into_iter().for_each(|item| self.nodes.unlink(&to, item));
         self.nodes.rename(&from, &to);
-        self.warden.forget(&from);
         leaves.into_iter().for_each(|leave| self.warden.note(leave));
         Ok(())
     }
