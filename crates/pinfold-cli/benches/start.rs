@@ -16,7 +16,8 @@ fn main() {
         let site = Site::default();
         site.write("pinfold.toml", policy).commit_all();
         // A copy, as a package installs it. A file that the linker has just written is slower to map.
-        site.shell(&format!("install -D '{}' ../bin/pinfold; ../bin/pinfold adopt", env!("CARGO_BIN_EXE_pinfold")));
+        let binary = std::env::var("CARGO_BIN_EXE_pinfold").unwrap();
+        site.shell(&format!("install -D '{binary}' ../bin/pinfold; ../bin/pinfold adopt"));
         site
     });
     let mut peer = sites[0].command(bubblewrap);

@@ -149,6 +149,8 @@ fn a_guest_is_set_up_and_then_behaves_as_a_command_does() {
     let ran =
         user.feed("pinfold run -- sh -c 'cat; echo two >&2; echo three; touch made; exit 3' 2>&1", "one\n").exits(3);
     assert_eq!((&*ran.out, user.has("made")), ("one\ntwo\nthree\n", true));
+    // Where namespaces are forbidden, from its first boot on.
+    assert_eq!(user.sh("rm -r ../state/microvm/*/snapshots; restricted pinfold run -- cat README.md").ok(), "readme\n");
     assert_eq!(user.sh("pinfold run -- yes | head -1").ok(), "y\n");
     assert_has!(user.sh("pinfold run --dry-run -- sh -c 'echo more >> README.md'").ok(), " readme\n+more\n");
     assert_eq!(user.read("README.md"), "readme\n");

@@ -20,7 +20,7 @@ use super::files::View;
 use super::network::Network;
 use super::snapshot::Started;
 use super::streams::{self, Over};
-use crate::executor::{ENDING_SIGNALS, Job};
+use crate::executor::{Control, ENDING_SIGNALS, Job};
 use crate::meter::Meter;
 use crate::outcome::{Outcome, Status, Usage, Violation, late, starved};
 use crate::report::{Report, lock};
@@ -86,7 +86,7 @@ pub(super) fn attend(
     })?;
     let console = monitor.end();
     network.close();
-    supervisor.flush(ended.is_ok());
+    supervisor.flush(ended.is_ok(), job.control.as_ref());
 
     let (wall_ms, farewell) = (wall.as_millis() as u64, ended.as_ref().ok().copied().unwrap_or_default());
     let usage = Usage {
@@ -100,7 +100,8 @@ pub(super) fn attend(
         Err(Cut::Lost(why)) => Outcome::imposed(Status::Stopped, &format!("the guest has failed: {why}{console}")),
         Err(Cut::Imposed(outcome)) => *outcome,
     };
-    let truncated = !matches!(outcome.status, Status::Exited | Status::Signaled | Status::NotFound | Status::Denied);
+    let is_cut = matches!(outcome.status, Status::Timeout | Status::OutOfMemory | Status::Stopped);
+    let truncated = is_cut || supervisor.unflushed > 0;
     Ok(meter.finish(Outcome { usage, truncated, ..outcome }))
 }
 
@@ -190,11 +191,17 @@ impl Supervisor<'_> {
         }
     }
 
-    /// Waits until the output has been passed on.
-    fn flush(&mut self, is_whole: bool) {
+    /// Waits until the output has been passed on. A reader that has stopped reading is given up on at the time limit, on
+    /// a signal, or soon if the run was cut short.
+    fn flush(&mut self, is_whole: bool, control: Option<&Control>) {
         let soon = Instant::now() + FLUSH_TIME;
         let until = if is_whole { self.timeout().map(|timeout| timeout.max(soon)) } else { Some(soon) };
-        while self.unflushed > 0 && self.next(until).is_some() {}
+        while self.unflushed > 0
+            && until.is_none_or(|it| Instant::now() < it)
+            && !control.is_some_and(Control::asks_to_end)
+        {
+            self.next(Some(Instant::now() + FLUSH_TIME / 20));
+        }
     }
 }
 

@@ -63,7 +63,7 @@ fn the_contract_holds_on_firecracker() {
     let script = format!(
         "for name in irqbypass ccp kvm kvm-amd; do find $3 -name \"$name.ko*\" -exec insmod {{}} ';'; done; mknod /dev/kvm c 10 232
          cp $1 firecracker; mkdir guest; tar -C $2 --exclude snapshots -c . | tar -C guest -x
-         {CHOSEN}=$PWD/firecracker PINFOLD_TEST_GUEST=$PWD/guest PINFOLD_TEST_SLOWNESS=10 $0 {tests}"
+         {CHOSEN}=$PWD/firecracker PINFOLD_TEST_GUEST=$PWD/guest PINFOLD_TEST_SLOWNESS=10 PINFOLD_TEST_CASES=12 $0 {tests}"
     );
     inside("6GiB", &script, &[&program, &folder, &folder.join("../../kernel")]);
 }

@@ -28,6 +28,7 @@ macro_rules! executors {
     ($($name:ident: $executor:expr, under $folder:literal;)*) => {$(
         mod $name {
             use super::*;
+            static TIER: std::sync::OnceLock<subject::Tier> = std::sync::OnceLock::new();
             contract!(tests!($executor, $folder));
         }
     )*};

@@ -1,9 +1,9 @@
 //! An executor under test, and a site to run it in.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -100,7 +100,15 @@ impl Text for Outcome {
 impl Subject {
     /// `None` if this machine can't run the executor.
     pub fn new(executor: impl Executor + 'static, parent: &'static str) -> Option<Self> {
+        Self::of_tier(executor, parent, &OnceLock::new())
+    }
+
+    /// The same, where `known` remembers the tier from one test to the next.
+    pub fn of_tier(executor: impl Executor + 'static, parent: &'static str, known: &OnceLock<Tier>) -> Option<Self> {
         let subject = Self { tier: Tier::Native, executor: Arc::new(executor), site: Site::under(parent), parent };
+        if let Some(tier) = known.get().copied() {
+            return Some(Self { tier, ..subject });
+        }
         // An executor that has no such program still says what it is, once it has run one.
         let start = |command: &[&str]| subject.executor.run(&subject.job(command), &subject.safety(WORKSPACE));
         let outcome = start(&["true"]).and_then(|it| if it.enforced.is_some() { Ok(it) } else { start(&["python3"]) });
@@ -115,7 +123,7 @@ impl Subject {
                 return None;
             }
         };
-        Some(Self { tier, ..subject })
+        Some(Self { tier: *known.get_or_init(|| tier), ..subject })
     }
 
     /// The same executor, in a fresh site.

@@ -144,7 +144,7 @@ macro_rules! tests {
      $($rule:literal: $($module:ident::$case:ident $(| [$($tier:ident)*] $its:ident::$other:ident $text:literal)*),*;)*) => {$($(
         #[test]
         fn $case() {
-            let Some(subject) = $executor.and_then(|it| subject::Subject::new(it, $folder)) else { return };
+            let Some(subject) = $executor.and_then(|it| subject::Subject::of_tier(it, $folder, &TIER)) else { return };
             $(if [$(subject::Tier::$tier),*].contains(&subject.tier) {
                 return $its::$other(subject);
             })*
