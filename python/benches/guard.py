@@ -63,7 +63,7 @@ def host(size: int) -> Callable[[], object]:
     def run() -> None:
         assert process.stdin and process.stdout
         process.stdin.write(b"\n")
-        assert process.stdout.read(2) == b"0\n"
+        assert process.stdout.readline() == b"0\n"
 
     run()
     return run

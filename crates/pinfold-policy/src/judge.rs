@@ -127,6 +127,12 @@ impl Policy {
             let is_below = |below| caller.past.scores.iter().any(|(of, score)| *of == at && *score < below);
             groups.extend(layer.distrust.iter().filter(|(below, _)| is_below(*below)).map(|(_, group)| *group));
             groups.extend(layer.agent(caller.agent).iter().flat_map(|agent| agent.groups.iter().copied()));
+            if caller.program.is_none() && blocks(layer, &caller, true).next().is_none() {
+                groups.extend(
+                    [layer.sandbox.network, layer.sandbox.filesystem, layer.sandbox.approval].into_iter().flatten(),
+                );
+                continue;
+            }
             for key in [|s: &Settings| s.network, |s: &Settings| s.filesystem, |s: &Settings| s.approval] {
                 groups.extend(setting(layer, &caller, key));
             }

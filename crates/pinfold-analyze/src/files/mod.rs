@@ -31,6 +31,8 @@ pub(crate) struct Disk {
     /// The files whose text the call has spelled out.
     pub written: HashMap<PathBuf, String>,
     entries_seen: usize,
+    /// The last path that was followed, and where it leads.
+    resolved: Option<(PathBuf, ResolvedPath)>,
     /// Whether globs have been told to match hidden names, or either case.
     pub has_wide_globs: bool,
 }
@@ -163,6 +165,15 @@ impl Findings<'_> {
         }
     }
 
+    /// Follows an absolute path. One that is asked about twice in a row is followed once.
+    pub(crate) fn resolve(&mut self, path: &Path) -> std::io::Result<ResolvedPath> {
+        if let Some((_, known)) = self.disk.resolved.as_ref().filter(|(last, _)| last.as_os_str() == path.as_os_str()) {
+            return Ok(known.clone());
+        }
+        ResolvedPath::resolve(Path::new("/"), path)
+            .inspect(|it| self.disk.resolved = Some((path.to_owned(), it.clone())))
+    }
+
     pub(crate) fn entry(&mut self, capability: Capability, path: &Path) {
         // Each path is held against all that the call has changed so far.
         if !self.spend(
@@ -175,7 +186,14 @@ impl Findings<'_> {
         if is_by_descriptor(path, capability) || self.disk.is_unsettled(through) {
             return self.unseen(capability);
         }
-        match Effect::file(capability, Path::new("/"), path) {
+        let effect = match capability {
+            Capability::FileDelete => Effect::file(capability, Path::new("/"), path),
+            _ => self
+                .resolve(path)
+                .map(|real| Effect { capability, target: Target::File(real) })
+                .or_else(|_| Effect::file(capability, Path::new("/"), path)),
+        };
+        match effect {
             Ok(effect) if matches!(&effect.target, Target::File(real) if real.as_path().starts_with(FRESH)) => {
                 self.add_if(Objection::Named, effect)
             }

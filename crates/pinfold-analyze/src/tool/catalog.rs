@@ -1,7 +1,7 @@
 //! What is known of each tool: from its definition, as an agent's built-in one, or from its call alone.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use pinfold_classify::{Argument, Classification, Classifier, Definition, Role, builtin};
 use serde_json::{Value, json};
@@ -10,6 +10,9 @@ use super::pointer;
 
 /// How deep and how wide a call's arguments are taken to show the shape of a tool that has no definition.
 const MAX_SHAPE: (usize, usize) = (4, 64);
+/// How many answers on such tools are remembered, and how many bytes a name and its shape may take for that.
+const MAX_REMEMBERED: usize = 1024;
+const MAX_KEY: usize = 1024;
 
 /// The tools whose definitions have been given.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +21,29 @@ pub struct Catalog {
     /// Where two servers have a tool of one name, a call by that name alone may be of either.
     tools: HashMap<String, Vec<Arc<Classification>>>,
     full_names: HashMap<String, Option<String>>,
+    /// Of the tools that have none: what each name is as a built-in one's, and what it is with arguments of some shape.
+    builtins: Memo,
+    guesses: Memo,
+}
+
+type Answers = Vec<Arc<Classification>>;
+
+#[derive(Clone, Debug, Default)]
+struct Memo(Arc<Mutex<HashMap<String, Answers>>>);
+
+impl Memo {
+    fn get_or(&self, key: &str, find: impl FnOnce() -> Answers) -> Answers {
+        let all = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = all().get(key).cloned();
+        known.unwrap_or_else(|| {
+            let (found, mut all) = (find(), all());
+            if all.len() == MAX_REMEMBERED {
+                all.clear();
+            }
+            all.extend((key.len() <= MAX_KEY).then(|| (key.to_owned(), found.clone())));
+            found
+        })
+    }
 }
 
 impl Catalog {
@@ -66,13 +92,26 @@ impl Catalog {
             };
             known.arguments.is_empty() || known.arguments.iter().any(is_met)
         };
-        if let Some(known) = self.tools.get(tool).cloned().or_else(|| Some(vec![builtin(tool).filter(fits)?.into()])) {
-            return known;
+        if let Some(known) = self.tools.get(tool) {
+            return known.clone();
         }
-        let qualified = tool.split_once('/').or_else(|| tool.strip_prefix("mcp__")?.split_once("__"));
-        let (server, name) = qualified.map_or((None, tool), |(server, name)| (Some(server.to_owned()), name));
-        let input_schema = shape(arguments, 0);
-        self.classifier.classify(&[Definition { name: name.to_owned(), server, input_schema, ..Definition::default() }])
+        let built_in = self.builtins.get_or(tool, || builtin(tool).into_iter().map(Arc::new).collect());
+        if built_in.iter().any(|known| fits(known)) {
+            return built_in;
+        }
+        let mut key = String::with_capacity(128);
+        spell_shape(arguments, 0, &mut key);
+        self.guesses.get_or(&(key + tool), || {
+            let input_schema = shape(arguments, 0);
+            let qualified = tool.split_once('/').or_else(|| tool.strip_prefix("mcp__")?.split_once("__"));
+            let (server, name) = qualified.map_or((None, tool), |(server, name)| (Some(server.to_owned()), name));
+            self.classifier.classify(&[Definition {
+                name: name.to_owned(),
+                server,
+                input_schema,
+                ..Definition::default()
+            }])
+        })
     }
 }
 
@@ -91,5 +130,28 @@ fn shape(value: &Value, depth: usize) -> Value {
         Value::String(_) | Value::Null => json!({ "type": "string" }),
         Value::Bool(_) => json!({ "type": "boolean" }),
         Value::Number(_) => json!({ "type": "number" }),
+    }
+}
+
+/// Adds a text that differs wherever the shapes do, and that no other one starts with.
+fn spell_shape(value: &Value, depth: usize, to: &mut String) {
+    match value {
+        _ if depth > MAX_SHAPE.0 => to.push('?'),
+        Value::Object(fields) => {
+            to.push('{');
+            for (name, field) in fields.iter().take(MAX_SHAPE.1) {
+                to.extend([&name.len().to_string(), ":", name]);
+                spell_shape(field, depth + 1, to);
+            }
+            to.push('}');
+        }
+        Value::Array(items) => {
+            to.push('[');
+            items.iter().take(1).for_each(|item| spell_shape(item, depth + 1, to));
+            to.push(']');
+        }
+        Value::String(_) | Value::Null => to.push('s'),
+        Value::Bool(_) => to.push('b'),
+        Value::Number(_) => to.push('n'),
     }
 }

@@ -84,8 +84,10 @@ impl Reading<'_, '_> {
         }
         let (path, folder) = (self.plain(if value.is_empty() { "." } else { value }), self.process.folder.clone());
         let exists = files::locate(folder.as_deref(), &path).is_some_and(|path| path.symlink_metadata().is_ok());
-        let others =
-            folder.as_deref().map_or(Some(Vec::new()), |folder| spellings::of(value, folder, |it| self.plain(it)));
+        let others = folder.as_deref().map_or(Some(Vec::new()), |folder| {
+            let own = self.findings.resolve(&folder.join(self.plain(value))).ok().map(|it| it.as_path().to_owned());
+            spellings::of(value, (folder, own), |it| self.plain(it))
+        });
         let Some(others) = others else {
             return self.findings.refuse(format!("{} can be read in too many ways", text::quote(value)));
         };

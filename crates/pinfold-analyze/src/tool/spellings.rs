@@ -9,11 +9,15 @@ const MAX_SPELLINGS: usize = 64;
 
 /// Where `value` leads after any of those changes, in any order, if that is elsewhere. `None` if there are too many.
 ///
-/// `plain` gives a path as the system takes it.
-pub(super) fn of(value: &str, folder: &Path, plain: impl Fn(&str) -> String) -> Option<Vec<PathBuf>> {
+/// `own` is where it leads as it is, and `plain` gives a path as the system takes it.
+pub(super) fn of(
+    value: &str,
+    (folder, own): (&Path, Option<PathBuf>),
+    plain: impl Fn(&str) -> String,
+) -> Option<Vec<PathBuf>> {
     let place = |spelling: &str| folder.join(plain(spelling));
     let real = |spelling: &str| Some(ResolvedPath::resolve(folder, &place(spelling)).ok()?.as_path().to_owned());
-    let (mut all, mut places, own) = (vec![value.to_owned()], Vec::new(), real(value));
+    let (mut all, mut places) = (vec![value.to_owned()], Vec::new());
     for at in 0..=MAX_SPELLINGS {
         let Some(last) = all.get(at).cloned() else { return Some(places) };
         let leads = if at == 0 { own.clone() } else { real(&last) };

@@ -32,6 +32,7 @@ impl Reading<'_, '_> {
                 Value::Object(fields) => {
                     let is_prose = |name: &str, value: &Value| {
                         is_understood
+                            && !taken.contains(&std::ptr::from_ref(value))
                             && is_text(name)
                             && !value.is_object()
                             && !value.get(0).is_some_and(Value::is_object)

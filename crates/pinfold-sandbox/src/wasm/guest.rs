@@ -100,6 +100,11 @@ fn preopens(
 }
 
 impl Guest {
+    /// Closes its files, sockets and streams.
+    pub(super) fn close(&mut self) {
+        (self.table, self.context) = (ResourceTable::new(), WasiCtxBuilder::new().build());
+    }
+
     pub(super) fn new(
         engine: &Engine,
         mut context: WasiCtxBuilder,
@@ -168,14 +173,22 @@ impl Guest {
     }
 }
 
-/// Gives the exit code, unless the guest leaves by a call or a trap.
-pub(super) async fn run(store: &mut Store<Guest>, component: &Component, is_python: bool) -> Result<i32> {
-    let mut linker = Linker::new(store.engine());
+pub(super) fn linker(engine: &Engine) -> Result<Linker<Guest>> {
+    let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
     linker.allow_shadowing(true);
     filesystem::link(&mut linker)?;
     network::link(&mut linker)?;
-    python::link(&mut linker)?;
+    python::link(&mut linker).map(|()| linker)
+}
+
+/// Gives the exit code, unless the guest leaves by a call or a trap.
+pub(super) async fn run(
+    store: &mut Store<Guest>,
+    linker: &Linker<Guest>,
+    component: &Component,
+    is_python: bool,
+) -> Result<i32> {
     let instance = linker.instantiate_async(&mut *store, component).await?;
     if is_python {
         store.data_mut().has_started = true;

@@ -93,13 +93,17 @@ impl Executor for Wasm {
             Err(outcome) => return Ok(*outcome),
         };
         (program == Program::Python).then(|| python::find(&cache)).transpose()?;
-        let (engine, scratch) = (cache::engine()?, Scratch::new(policy.machine(), "w", |_| ())?);
+        let (engine, its) = (cache::engine()?, program.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        // Compiling can't be interrupted, so a run that ends meanwhile leaves that behind.
+        let (loaded, component) = tokio::sync::oneshot::channel();
+        std::thread::Builder::new().spawn(move || loaded.send(cache.load(engine, &its)).is_ok())?;
+        let scratch = Scratch::new(policy.machine(), "w", |_| ())?;
         let (report, ending) = (Arc::new(Report::new(job)), Arc::new(Ending::default()));
         let stopped = Arc::clone(&ending);
         let meter = Arc::new(Meter::new(job, policy, &report, move |why| {
             stopped.impose(Outcome::imposed(Status::Stopped, why))
         }));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let inside = runtime.enter();
         let (streams, mut context) = (Streams::new(job, &meter, &ending)?, wasmtime_wasi::WasiCtx::builder());
         streams.attach(job, &mut context)?;
@@ -108,10 +112,8 @@ impl Executor for Wasm {
         let (started, spent) = (Instant::now(), processor_time());
         let watchdog = watchdog::start(engine, job, policy, &ending)?;
         let run = async {
-            let its = program.clone();
-            // Compiling can't be interrupted, so a run that ends meanwhile leaves that behind.
-            let component = tokio::task::spawn_blocking(move || cache.load(engine, &its)).await??;
-            guest::run(&mut store, &component, program == Program::Python).await
+            let linker = guest::linker(engine)?;
+            guest::run(&mut store, &linker, &component.await??, program == Program::Python).await
         };
         let ran = runtime.block_on(ending.race(run));
         let (wall_ms, cpu_ms) = (started.elapsed().as_millis() as u64, (processor_time() - spent).as_millis() as u64);
@@ -120,7 +122,10 @@ impl Executor for Wasm {
             store.data().has_started,
         );
         store.data_mut().files.warden.clear();
-        drop((store, inside));
+        store.data_mut().close();
+        // Unmapping its memory takes a while.
+        std::thread::Builder::new().spawn(move || drop(store)).ok();
+        drop(inside);
         runtime.shutdown_background();
         streams.flush(&ending);
         drop(watchdog);
