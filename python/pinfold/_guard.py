@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import os
 import threading
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 Command = Sequence[str | os.PathLike[str]]
 Arguments = Mapping[str, Any]
+
+atexit.register(_native.stop_preparing)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Guard:
     `approve` is given each call that needs a person. It returns `True`, `"always"`, `False`, or `None` to leave the
     call in the queue. A tool's entry in `validators` is given its arguments, and refuses the call by returning `False`
     or a reason, or by raising. Either may be a coroutine function.
+
+    Each run leaves a sandbox ready for the next, which takes a thread and two processes, unless `prepare` is false.
     """
 
     def __init__(
@@ -51,10 +56,11 @@ class Guard:
         folder: str | os.PathLike[str] = ".",
         approve: Approver | None = None,
         validators: Mapping[str, Validator] | None = None,
+        prepare: bool = True,
     ) -> None:
         _native.embed(None, [os.path.realpath(os.path.dirname(__file__))])
         interpreter = (_installation.prefixes(), _installation.package_folders())
-        engine = _native.Engine(policy, (agent, session, folder), interpreter)
+        engine = _native.Engine(policy, (agent, session, folder), interpreter, prepare)
         # The first knows no tool's definition.
         self._blank = self._desk = Desk(engine, approve, dict(validators or {}))
         self._defining = threading.Lock()

@@ -4,7 +4,7 @@ from typing import TypeAlias, final
 
 from ._results import Decision
 
-__all__ = ["Control", "Engine", "Ticket", "embed", "main"]
+__all__ = ["Control", "Engine", "Ticket", "embed", "main", "stop_preparing"]
 
 _Path: TypeAlias = str | PathLike[str]
 _Said: TypeAlias = tuple[str | None, bool, Control]
@@ -12,6 +12,7 @@ _Ran: TypeAlias = tuple[Decision, bytes, bytes, str]
 
 def embed(command: str | None, parts: Sequence[str]) -> None: ...
 def main(words: Sequence[str]) -> int: ...
+def stop_preparing() -> None: ...
 
 @final
 class Control:
@@ -23,7 +24,7 @@ class Ticket: ...
 @final
 class Engine:
     def __new__(
-        cls, policy: _Path | None, who: tuple[str, str, _Path], interpreter: tuple[list[str], list[str]]
+        cls, policy: _Path | None, who: tuple[str, str, _Path], interpreter: tuple[list[str], list[str]], prepares: bool
     ) -> Engine: ...
     def with_tools(self, definitions: object) -> Engine: ...
     def with_constraints(self, tool: str, limits: object) -> Engine: ...

@@ -61,9 +61,10 @@ impl Engine {
         policy: Option<PathBuf>,
         who: (String, String, PathBuf),
         interpreter: (Vec<PathBuf>, Vec<PathBuf>),
+        prepares: bool,
     ) -> PyResult<Self> {
         let ((agent, session, folder), (prefixes, packages)) = (who, interpreter);
-        let builder = Guard::builder().agent(agent).session(session).folder(folder);
+        let builder = Guard::builder().agent(agent).session(session).folder(folder).prepare_ahead(prepares);
         let builder = policy.into_iter().fold(builder, pinfold::Builder::policy);
         py.detach(|| Ok(Self(Entry(&builder.build()?).with_interpreter(&prefixes, &packages)))).map_err(raised)
     }

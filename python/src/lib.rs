@@ -21,6 +21,11 @@ mod _native {
     }
 
     #[pyfunction]
+    fn stop_preparing(py: Python<'_>) {
+        py.detach(pinfold::entry::stop_preparing);
+    }
+
+    #[pyfunction]
     fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
         py.detach(|| pinfold_cli::main(&words))
     }

@@ -94,6 +94,9 @@ pub struct Job {
     /// Takes its changes. Its policy is then one that this has loosened.
     #[cfg(target_os = "linux")]
     pub stage: Option<Arc<crate::Stage>>,
+    /// Where the native executor looks for a sandbox that stands already, and leaves one for the next such job.
+    #[cfg(target_os = "linux")]
+    pub spares: Option<Arc<crate::Spares>>,
 }
 
 #[cfg(target_os = "linux")]

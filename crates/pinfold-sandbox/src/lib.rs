@@ -26,6 +26,7 @@ mod set_aside;
 mod shares;
 #[cfg(target_os = "linux")]
 mod stage;
+#[cfg(target_os = "linux")]
 mod survey;
 #[cfg(all(target_os = "linux", feature = "wasm"))]
 mod wasm;
@@ -39,7 +40,7 @@ pub use executor::{
 #[cfg(all(target_os = "linux", feature = "microvm"))]
 pub use microvm::{Launcher, MicroVm};
 #[cfg(target_os = "linux")]
-pub use native::Native;
+pub use native::{Native, Spares};
 pub use outcome::{Change, Enforced, Outcome, Staged, Status, Usage, Violation};
 pub use report::{Observer, Witness};
 #[cfg(target_os = "linux")]

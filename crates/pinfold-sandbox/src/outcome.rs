@@ -60,6 +60,10 @@ pub struct Outcome {
     pub enforced: Option<Enforced>,
     /// The decision on the call.
     pub decision: Option<Decision>,
+    /// Whether its sandbox had been built ahead.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub was_prepared: bool,
 }
 
 impl Outcome {

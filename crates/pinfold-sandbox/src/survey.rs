@@ -3,11 +3,16 @@
 //! The result is a sparse tree. Whatever isn't in it has the rules of the nearest folder above that is.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{self, FileType};
+use std::fs::FileType;
 use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use pinfold_policy::{Access, Cursor, FileAccess};
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
+use rustix::fs::{self, Mode, OFlags, RawDir};
 
 use crate::executor::ExecutorError;
 
@@ -15,6 +20,11 @@ use crate::executor::ExecutorError;
 const MAX_ENTRIES: usize = 5_000_000;
 /// How many places may differ from their folder.
 const MAX_NODES: usize = 20_000;
+/// A survey that has more entries than this is worth starting over on several threads.
+const FEW_ENTRIES: usize = 2000;
+const MAX_THREADS: usize = 8;
+/// Enough for folders that are nested as deep as a path can name.
+const STACK_SIZE: usize = 64 << 20;
 /// The kernel's own trees hold no user's files, and never end.
 const NOT_LISTED: [&str; 2] = ["/proc", "/sys"];
 
@@ -70,6 +80,11 @@ impl Node {
         test(self) || self.children.iter().any(|child| child.any(test))
     }
 
+    fn stands_out_in(&self, folder: &Self) -> bool {
+        let differs = [self.access, self.inside, folder.access].iter().any(|access| *access != folder.inside);
+        differs || self.is_kept || self.is_named || self.leads_to_a_deny || !self.children.is_empty()
+    }
+
     pub(crate) fn find(&self, path: &Path) -> Option<&Self> {
         match self.path == path {
             true => Some(self),
@@ -82,20 +97,30 @@ impl Node {
 /// each path that an allow names, even if it is open already.
 pub(crate) fn survey(files: &FileAccess, keep: &[&Path], thorough: &[&Path]) -> Result<Node, ExecutorError> {
     let root = files.root();
-    let mut survey = Survey { keep, thorough, everywhere: root.forbidden, entries: 0, nodes: 0 };
-    survey.visit(PathBuf::from("/"), Kind::Folder, &root, true)
+    let attempt = |max_entries, is_parallel| {
+        let (entries, nodes) = Default::default();
+        let survey = Survey { keep, thorough, everywhere: root.forbidden, max_entries, is_parallel, entries, nodes };
+        survey.visit(PathBuf::from("/"), Kind::Folder, &root, true)
+    };
+    attempt(FEW_ENTRIES, false).or_else(|_| {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_SIZE).build();
+        pool.map_err(io::Error::other)?.install(|| attempt(MAX_ENTRIES, true))
+    })
 }
 
 struct Survey<'a> {
     keep: &'a [&'a Path],
     thorough: &'a [&'a Path],
     everywhere: Access,
-    entries: usize,
-    nodes: usize,
+    max_entries: usize,
+    is_parallel: bool,
+    entries: AtomicUsize,
+    nodes: AtomicUsize,
 }
 
 impl Survey<'_> {
-    fn visit(&mut self, path: PathBuf, kind: Kind, at: &Cursor<'_>, is_kept: bool) -> Result<Node, ExecutorError> {
+    fn visit(&self, path: PathBuf, kind: Kind, at: &Cursor<'_>, is_kept: bool) -> Result<Node, ExecutorError> {
         let mut node = Node {
             kind,
             access: at.access,
@@ -116,16 +141,16 @@ impl Survey<'_> {
             true => self.keep.iter().filter_map(|kept| kept.strip_prefix(&node.path).ok()?.iter().next()).collect(),
             false => Vec::new(),
         };
-        for (name, kind) in self.entries(&mut node, at, &kept)? {
-            let child = self.visit(node.path.join(&name), kind, &at.entry(&name), kept.contains(&name.as_os_str()))?;
-            let differs = [child.access, child.inside, node.access].iter().any(|access| *access != node.inside);
-            let stands_out = child.is_kept || child.is_named || child.leads_to_a_deny;
-            if differs || stands_out || !child.children.is_empty() {
-                self.nodes += 1;
-                node.children.push(child);
-            }
-        }
-        if self.nodes > MAX_NODES {
+        let entries = self.entries(&mut node, at, &kept)?;
+        let visit = |(name, kind): (OsString, Kind)| {
+            let child = self.visit(node.path.join(&name), kind, &at.entry(&name), kept.contains(&name.as_os_str()));
+            child.map(|child| child.stands_out_in(&node).then_some(child)).transpose()
+        };
+        node.children = match self.is_parallel && entries.len() > 1 {
+            true => entries.into_par_iter().filter_map(visit).collect::<Result<_, _>>()?,
+            false => entries.into_iter().filter_map(visit).collect::<Result<_, _>>()?,
+        };
+        if !node.children.is_empty() && add(&self.nodes, node.children.len()) > MAX_NODES {
             return Err(too_many(&format!("single out more than {MAX_NODES} paths"), &node.path));
         }
         if node.is_opaque {
@@ -136,7 +161,7 @@ impl Survey<'_> {
 
     /// The entries of `folder` that the rules could treat otherwise than the rest, in order of name.
     fn entries(
-        &mut self,
+        &self,
         folder: &mut Node,
         at: &Cursor<'_>,
         kept: &[&OsStr],
@@ -145,10 +170,10 @@ impl Survey<'_> {
         let is_real = folder.kind == Kind::Folder;
         let mut is_listed = false;
         if is_real && at.needs_listing() && !NOT_LISTED.iter().any(|tree| folder.path.starts_with(tree)) {
-            let listed = self.list(&folder.path, at, &mut found);
+            let listed = list(&folder.path, at, &mut found);
             is_listed = listed.is_ok();
-            folder.is_opaque = listed.is_err_and(|error| !is_gone(&error));
-            if self.entries > MAX_ENTRIES {
+            folder.is_opaque = listed.as_ref().is_err_and(|error| !is_gone(error));
+            if add(&self.entries, listed.unwrap_or(0)) > self.max_entries {
                 return Err(too_many(&format!("need a search of more than {MAX_ENTRIES} entries"), &folder.path));
             }
         }
@@ -184,19 +209,36 @@ impl Survey<'_> {
         found.dedup_by(|a, b| a.0 == b.0);
         Ok(found)
     }
+}
 
-    fn list(&mut self, folder: &Path, at: &Cursor<'_>, found: &mut Vec<(OsString, Kind)>) -> io::Result<()> {
-        let descends = at.others().needs_listing();
-        for entry in fs::read_dir(folder)? {
-            let entry = entry?;
-            let (name, kind) = (entry.file_name(), entry.file_type().map_or(Kind::Absent, Kind::from));
-            self.entries += 1;
-            if descends && kind == Kind::Folder || at.mentions(&name) {
-                found.push((name, kind));
+fn add(counter: &AtomicUsize, more: usize) -> usize {
+    counter.fetch_add(more, Relaxed) + more
+}
+
+/// Adds the entries that a rule could single out to `found`, and says how many there are in all. It isn't inlined, so
+/// that its buffer isn't on the stack once for each level of folders.
+#[inline(never)]
+fn list(folder: &Path, at: &Cursor<'_>, found: &mut Vec<(OsString, Kind)>) -> io::Result<usize> {
+    let opened = fs::open(folder, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let (descends, mut buffer) = (at.others().needs_listing(), [MaybeUninit::uninit(); 16 << 10]);
+    let (mut entries, mut count) = (RawDir::new(&opened, &mut buffer), 0);
+    while let Some(entry) = entries.next().transpose()? {
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let kind = match entry.file_type() {
+            _ if name == "." || name == ".." => continue,
+            fs::FileType::Directory => Kind::Folder,
+            fs::FileType::Symlink => Kind::Link,
+            fs::FileType::Unknown => {
+                folder.join(name).symlink_metadata().map_or(Kind::Absent, |it| it.file_type().into())
             }
+            _ => Kind::File,
+        };
+        count += 1;
+        if descends && kind == Kind::Folder || at.mentions(name) {
+            found.push((name.to_owned(), kind));
         }
-        Ok(())
     }
+    Ok(count)
 }
 
 fn is_gone(error: &io::Error) -> bool {

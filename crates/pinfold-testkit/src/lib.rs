@@ -111,17 +111,16 @@ pub fn again_unprivileged_with(filter: &str, variable: Option<(&str, PathBuf)>) 
 
 /// Runs the calling test again in a network namespace that has only its own loopback. Says whether this is that run.
 pub fn is_offline() -> bool {
+    is_apart(if is_root() { "-n" } else { "-rn" })
+}
+
+/// The same, with these options for `unshare`.
+pub fn is_apart(options: &str) -> bool {
     if std::env::var_os("PINFOLD_TEST_OFFLINE").is_some() {
         return true;
     }
     let mut again = std::process::Command::new("unshare");
-    again.args([
-        if is_root() { "-n" } else { "-rn" },
-        "sh",
-        "-ec",
-        "PATH=$PATH:/sbin ip link set lo up; exec \"$@\"",
-        "-",
-    ]);
+    again.args([options, "sh", "-ec", "PATH=$PATH:/sbin ip link set lo up; exec \"$@\"", "-"]);
     again.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
     let ran = again.env("PINFOLD_TEST_OFFLINE", "1").stderr(std::process::Stdio::inherit()).output().unwrap();
     let report = String::from_utf8_lossy(&ran.stdout);

@@ -34,6 +34,7 @@ pub struct Builder {
     clock: Option<Clock>,
     approver: Option<Approver>,
     voucher: Option<String>,
+    prepares: bool,
 }
 
 /// Without the environment, which may hold secrets.
@@ -85,6 +86,12 @@ impl Builder {
         Self { voucher: Some(voucher.into()), ..self }
     }
 
+    /// Has each run leave a sandbox ready for the next, until [`stop_preparing`](crate::entry::stop_preparing).
+    #[doc(hidden)]
+    pub fn prepare_ahead(self, prepares: bool) -> Self {
+        Self { prepares, ..self }
+    }
+
     /// Loads the policy, as it is now.
     pub fn build(self) -> Result<Guard, Error> {
         let (mut machine, folder) = (self.machine(), self.real_folder()?);
@@ -121,6 +128,7 @@ impl Builder {
             counting,
             operator: None,
             voucher,
+            prepares: self.prepares,
             approver: self.approver,
             secrets: Secrets::new(upkeep.finds_known_secrets, &upkeep.secrets),
             log_secrets: Secrets::for_the_log(&upkeep.secrets),

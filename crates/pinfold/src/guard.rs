@@ -41,6 +41,8 @@ pub struct Guard {
     pub(crate) operator: Option<String>,
     /// What a gateway has said of the call, if one has judged it already.
     pub(crate) voucher: Option<Voucher>,
+    /// Whether each run leaves a sandbox ready for the next.
+    pub(crate) prepares: bool,
 }
 
 impl Guard {

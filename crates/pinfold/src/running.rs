@@ -22,6 +22,15 @@ use crate::witness::Witness;
 /// The tool that runs a model's code block by block, as AutoGen's does.
 const CODE_EXECUTOR: &str = "code_executor";
 
+#[cfg(target_os = "linux")]
+static SPARES: std::sync::LazyLock<Arc<pinfold_sandbox::Spares>> = std::sync::LazyLock::new(Arc::default);
+
+/// Ends the sandboxes that wait for a call. They would die with this process, but leave their cgroups.
+pub fn stop_preparing() {
+    #[cfg(target_os = "linux")]
+    SPARES.close();
+}
+
 impl Guard {
     /// Judges the command or the code and, if it is allowed, runs it in a sandbox that holds it to the same rules. It is
     /// charged and logged, and its output is redacted.
@@ -110,6 +119,10 @@ impl Guard {
         safety.allow_network.is_watched = self.enforced.is_some();
         let hidden = Arc::new(OnceLock::new());
         let mut job = self.job(run, &hidden);
+        #[cfg(target_os = "linux")]
+        if self.prepares {
+            job.spares = Some(Arc::clone(&SPARES));
+        }
         let strict = || SafetyPolicy::new(&self.policy, Caller { past: &review.past, ..case.caller });
         let witness = self.enforced.as_ref().map(|_| Witness::new(strict(), job.observer.clone()));
         job.witness = witness.clone().map(|witness| Arc::new(move |effect| witness.see(effect)) as _);

@@ -70,7 +70,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         Ok(tokio::runtime::RuntimeFlavor::MultiThread) => blocking(work),
         _ => work(),
     });
-    let metrics = Metrics::new();
+    let (builder, metrics) = (builder.prepare_ahead(true), Metrics::new());
     let loaded = Loaded::new(&builder, &metrics)?;
     // Another file could come to be the nearest, and so could none.
     let builder = loaded.guard.policy_file().map(|file| builder.policy(file));
@@ -112,6 +112,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
     });
     // What is still running is told to end as its request is dropped.
     others.into_iter().chain([first]).for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(3)));
+    pinfold::entry::stop_preparing();
     journal::flush();
     served.map_err(failed)
 }

@@ -43,32 +43,48 @@ pub(super) struct Started<'a> {
 }
 
 /// Ends the sandbox on every way out, since its services hold it alive.
-struct Ending<'a>(&'a Sandbox);
+struct Ending<'a> {
+    sandbox: &'a Sandbox,
+    /// Whether process 1 has said that no other is left. It takes a while yet to exit.
+    is_cleared: bool,
+}
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
-        self.0.init.end();
-        self.0.close();
+        if !self.is_cleared {
+            self.sandbox.init.end();
+        }
+        self.sandbox.close();
     }
 }
 
 impl Started<'_> {
-    /// `on_end` is called as soon as no process is left, since passing the output on can take any time.
+    /// `on_end` is called as soon as no process is left, since passing the output on can take any time. The watch is
+    /// the last to hold the sandbox, whose namespaces go when that is dropped.
     pub(super) fn see_through(
         self,
         limits: &mut Limits,
         report: &Arc<Report>,
         enforced: Enforced,
         on_end: impl Fn(),
-    ) -> Outcome {
-        let outcome = self.attend(limits, report, &on_end).unwrap_or_else(|error| {
-            on_end();
-            Outcome::imposed(Status::Stopped, &format!("the sandbox was ended, as pinfold couldn't serve it: {error}"))
-        });
-        Outcome { violations: report.violations(), enforced: Some(enforced), ..outcome }
+    ) -> (Outcome, Option<Arc<Watch>>) {
+        let (outcome, watch) = self.attend(limits, report, &on_end).map_or_else(
+            |error| {
+                on_end();
+                let reason = format!("the sandbox was ended, as pinfold couldn't serve it: {error}");
+                (Outcome::imposed(Status::Stopped, &reason), None)
+            },
+            |(outcome, watch)| (outcome, Some(watch)),
+        );
+        (Outcome { violations: report.violations(), enforced: Some(enforced), ..outcome }, watch)
     }
 
-    fn attend(mut self, limits: &mut Limits, report: &Arc<Report>, on_end: impl FnOnce()) -> io::Result<Outcome> {
+    fn attend(
+        mut self,
+        limits: &mut Limits,
+        report: &Arc<Report>,
+        on_end: impl FnOnce(),
+    ) -> io::Result<(Outcome, Arc<Watch>)> {
         self.streams.attach(&mut self.slots)?;
         // A steward opens it as `/dev/tty`.
         self.ushered.is_none().then(|| self.slots.take(Slot::Terminal));
@@ -77,7 +93,7 @@ impl Started<'_> {
         let own_loopback = self.ushered.as_ref().and_then(|ushered| ushered.own_loopback);
         let sandbox =
             Arc::new(Sandbox::new(self.policy.clone(), self.init, self.slots, Arc::clone(report), own_loopback)?);
-        let ending = Ending(&sandbox);
+        let mut ending = Ending { sandbox: &sandbox, is_cleared: false };
 
         let (inet, services) = sockets.iter().any(Option::is_some).then(|| Inet::new(&sandbox, sockets)).unzip();
         let mut services = services.unwrap_or_default();
@@ -114,6 +130,7 @@ impl Started<'_> {
         };
         let farewell = supervisor.run(self.at)?;
         let wall = self.at.elapsed();
+        ending.is_cleared = farewell.is_some() && sandbox.init.usher.is_none();
         drop(ending);
         watch.settle();
         broker.finish();
@@ -139,7 +156,7 @@ impl Started<'_> {
             peak_memory_bytes: limits.peak_memory().or(largest.map(|kib| kib << 10)),
             output_bytes: 0,
         };
-        Ok(outputs.meter.finish(Outcome { truncated: sandbox.verdict().is_some(), usage, ..ended }))
+        Ok((outputs.meter.finish(Outcome { truncated: sandbox.verdict().is_some(), usage, ..ended }), watch))
     }
 }
 

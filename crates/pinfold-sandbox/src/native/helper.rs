@@ -55,7 +55,7 @@ unsafe fn in_helper(flags: c_int, work: impl Fn() -> Result<()>) -> Result<()> {
     };
     let (stack, _blocked) = (Stack::new(), SignalsBlocked::new());
     // SAFETY: With CLONE_VFORK this returns only once the child has exited. The rest is the caller's promise.
-    let pid = unsafe { stack.start(flags | libc::CLONE_VFORK, &main, ptr::null_mut(), ptr::null_mut()) }?;
+    let pid = unsafe { stack.start(flags | libc::CLONE_VFORK, main, ptr::null_mut(), ptr::null_mut()) }?;
     waitpid(Some(pid), WaitOptions::from_bits_retain(libc::__WALL as u32))?;
     match errno.load(SeqCst) {
         0 => Ok(()),

@@ -2,10 +2,12 @@
 //! Where namespaces are forbidden it falls back to `ushered`.
 //!
 //! `plan` works out the steps, `spawn` carries them out and starts the command, and `attend` serves it to its end.
+//! `spares` has the building done ahead.
 
 mod attend;
 pub(crate) mod broker;
 mod child;
+mod design;
 pub(crate) mod furniture;
 mod helper;
 mod ids;
@@ -16,12 +18,13 @@ mod limits;
 mod notes;
 mod output;
 mod plan;
+mod premises;
 mod probe;
 mod sandbox;
 pub(crate) mod seccomp;
-mod setup;
 pub(crate) mod signals;
 mod slots;
+mod spares;
 mod spawn;
 mod step;
 pub(crate) mod streams;
@@ -38,18 +41,23 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use pinfold_policy::{Capability, Effect, SafetyPolicy, Verdict};
+use pinfold_policy::{Capability, Effect, Environment, SafetyPolicy, Verdict};
 use rustix::io::Errno;
 
 use self::attend::Started;
+use self::child::{Command, Stream};
+use self::design::Design;
 use self::landlock::Abi;
 use self::limits::{Limits, Means};
-use self::setup::Setup;
-use self::slots::Slots;
-use self::spawn::{Blueprint, SpawnError};
+pub use self::spares::Spares;
+use self::spares::{Remains, Spare};
+use self::spawn::{Hull, SpawnError};
+use self::step::c_string;
+use self::streams::Streams;
 use crate::executor::{Executor, ExecutorError, Feature, Job, refuse};
 use crate::outcome::{Outcome, Status};
 use crate::report::Report;
+use crate::set_aside::Vacancies;
 
 /// Runs programs on this machine's kernel.
 #[derive(Clone, Copy, Debug, Default)]
@@ -95,8 +103,6 @@ impl Native {
         program: &Path,
         abi: Abi,
     ) -> Result<Result<Outcome, String>, ExecutorError> {
-        let (slots, means) =
-            (Slots::new(), Means::Own { may_use_cgroups: !self.without_cgroups, has_namespaces: true });
         if let Some(rule) = policy.allow_filesystem.inexpressible() {
             // The fallback can hold it, and nothing else has shown yet whether this machine needs that.
             match helper::detach(Path::new("/")) {
@@ -104,36 +110,57 @@ impl Native {
                 Err(errno) => return Ok(Err(format!("can't create namespaces ({errno})"))),
             }
         }
-        let mut setup = Setup::new(job, policy, abi, &slots, Limits::new(policy, means)?)?;
-        let blueprint = Blueprint { job, program, network: broker::network_steps(policy.allow_network.reach()) };
-        let init = match spawn::spawn(blueprint, &slots, &mut setup) {
-            Ok(init) => init,
-            Err(SpawnError::Program(errno)) => return Ok(Ok(failed_start(job, errno, policy))),
-            Err(SpawnError::NoNamespaces(why)) => return Ok(Err(why)),
+        match self.run_in_namespaces(job, policy, program, abi) {
+            Ok(outcome) => Ok(Ok(outcome)),
+            Err(SpawnError::Program(errno)) => Ok(Ok(failed_start(job, errno, policy))),
+            Err(SpawnError::NoNamespaces(why)) => Ok(Err(why)),
             // Not every file system can be a layer of an overlay, nor a tree that has mounts in it.
             Err(SpawnError::Setup(_)) if job.stage.as_ref().is_some_and(|stage| !stage.is_copied()) => {
-                return job.copies().and_then(|_| self.run_apart(job, policy, program, abi));
+                job.copies().and_then(|_| self.run_apart(job, policy, program, abi))
             }
-            Err(SpawnError::Setup(error)) => return Err(error),
-        };
+            Err(SpawnError::Setup(error)) => Err(error),
+        }
+    }
 
-        let Setup { plan, streams, mut limits, vacancies, .. } = setup;
-        let (at, report) = (Instant::now(), Arc::new(Report::new(job)));
-        let enforced = notes::enforced(policy, &plan, &limits, abi);
-        let started = Started {
-            job,
-            policy,
-            at,
-            init,
-            slots,
-            streams,
-            abi,
-            shields: plan.shields,
-            brokered: plan.brokered,
-            ushered: None,
+    fn run_in_namespaces(
+        self,
+        job: &Job,
+        policy: &SafetyPolicy,
+        program: &Path,
+        abi: Abi,
+    ) -> Result<Outcome, SpawnError> {
+        let means = Means::Own { may_use_cgroups: !self.without_cgroups, has_namespaces: true };
+        let (limits, spares) = (Limits::new(policy, means)?, job.spares.as_ref().filter(|_| job.stage.is_none()));
+        let start = || Hull::start(broker::network_steps(policy.allow_network.reach()));
+        let early = spares.is_none().then(start).transpose()?;
+        let (mut last_steps, mut remains) = (Vec::new(), Remains::new());
+        let (streams, ends) = Streams::new(job, "/dev/pts/ptmx", &mut last_steps)?;
+        let (design, plan) = Design::new((job, policy), abi, limits, last_steps)?;
+        let (design, vacancies) = (Arc::new(design), Vacancies::find(policy));
+        let command = command(job, program, &plan.environment, ends);
+        let (hull, mut limits, lease) = match spares.and_then(|spares| spares.take(&design, &mut remains)) {
+            Some(Spare { hull, limits, lease }) => (hull, limits, Some(lease)),
+            None => {
+                let mut hull = early.map_or_else(start, Ok)?;
+                let limits = hull.build(&design)?;
+                (hull, limits, None)
+            }
         };
-        let set_aside = || vacancies.clear(policy, &report);
-        Ok(Ok(started.see_through(&mut limits, &report, enforced, set_aside)))
+        let (init, slots) = hull.launch(command, &streams)?;
+
+        let (at, report) = (Instant::now(), Arc::new(Report::new(job)));
+        let successor = spares.and_then(|spares| spares.order(design));
+        let enforced = notes::enforced(policy, &plan, &limits, abi);
+        let (shields, brokered) = (plan.shields, plan.brokered);
+        let started = Started { job, policy, at, init, slots, streams, abi, shields, brokered, ushered: None };
+        let (outcome, sandbox) =
+            started.see_through(&mut limits, &report, enforced, || vacancies.clear(policy, &report));
+        let was_prepared = lease.is_some();
+        remains.push(Box::new((sandbox, limits, lease)));
+        if let Some(successor) = successor {
+            successor.follow(remains);
+        }
+        Ok(Outcome { was_prepared, ..outcome })
     }
 
     fn landlock(self) -> Result<Abi, ExecutorError> {
@@ -143,6 +170,19 @@ impl Native {
                 "it needs Landlock as of Linux 5.19, with `landlock` among the modules in the kernel's `lsm=` setting";
             ExecutorError::Unavailable(fix.to_owned())
         })
+    }
+}
+
+fn command(job: &Job, program: &Path, environment: &Environment, streams: [Stream; 3]) -> Command {
+    let words = || job.command.iter().map(c_string);
+    let variables = environment.iter().map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
+    Command {
+        folder: c_string(&job.folder),
+        program: c_string(program),
+        arguments: words().collect(),
+        as_script: [c_string("sh"), c_string(program)].into_iter().chain(words().skip(1)).collect(),
+        environment: variables.map(c_string).collect(),
+        streams,
     }
 }
 

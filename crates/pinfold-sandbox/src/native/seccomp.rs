@@ -64,7 +64,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWCGROUP;
 
 /// What differs from one sandbox's filter to the next.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Options {
     pub allow_subprocess: bool,
     /// Whether Landlock keeps outside Unix sockets away. If not, a datagram could be sent to one without connecting.

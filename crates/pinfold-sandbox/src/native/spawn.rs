@@ -5,7 +5,6 @@
 use std::ffi::c_int;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -14,21 +13,18 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use super::child::{Fittings, Launch, Phase, Stack};
-use super::slots::Slots;
-use super::step::{Action, Step, c_string};
+use super::child::{Command, Fittings, Launch, Phase, Stack};
+use super::design::Design;
+use super::ids::Ids;
+use super::limits::Limits;
+use super::seccomp::Filter;
+use super::slots::{Slot, Slots};
+use super::step::{Action, Step};
+use super::streams::Streams;
 use super::turn::Turn;
 use super::ushered::Usher;
 use super::{init, sys};
-use crate::executor::{ExecutorError, Job};
-
-/// What is known of a sandbox before its files are surveyed.
-pub(super) struct Blueprint<'a> {
-    pub job: &'a Job,
-    pub program: &'a Path,
-    /// The steps that furnish a private network. If there are none, the host's is shared.
-    pub network: Vec<Step>,
-}
+use crate::executor::ExecutorError;
 
 pub(super) enum SpawnError {
     /// The sandbox stood, but the program couldn't be started in it.
@@ -52,9 +48,10 @@ pub(super) struct Init {
 }
 
 impl Init {
-    /// Is ready once the command has ended, and all else with it.
-    pub(super) fn ended(&self) -> BorrowedFd<'_> {
-        if self.usher.is_some() { self.farewell.as_fd() } else { self.pidfd.as_fd() }
+    /// One of these is ready once the command has ended, and all else with it. Process 1 may be killed before it can
+    /// say so, while a process that the host is starting holds the pipe open.
+    pub(super) fn ended(&self) -> [Option<BorrowedFd<'_>>; 2] {
+        [Some(self.farewell.as_fd()), self.usher.is_none().then(|| self.pidfd.as_fd())]
     }
 
     pub(super) fn kill(&self) {
@@ -82,96 +79,120 @@ impl Drop for Init {
     }
 }
 
-/// The host's part in building a sandbox. It works while process 1 does.
-pub(super) trait Builder {
-    /// While the namespaces are made.
-    fn fit(&mut self) -> Result<Fittings, ExecutorError>;
-    /// While process 1 runs the steps.
-    fn meanwhile(&mut self);
-    /// Whether the command must wait for [`finish`](Self::finish).
-    fn has_more_to_do(&self) -> bool;
-    /// When the sandbox is built, and the command's program not yet started.
-    fn finish(&mut self) -> io::Result<()>;
+/// A sandbox that has no program yet. It dies with the thread that has started it.
+pub(super) struct Hull {
+    /// Before `launch`, so that the children are gone before the memory that they use is.
+    init: Init,
+    launch: Arc<Launch>,
+    id: Pid,
+    apart: Option<Apart>,
 }
 
-/// Returns once the command runs. The sandbox dies with the calling thread.
-pub(super) fn spawn(plan: Blueprint<'_>, slots: &Slots, builder: &mut impl Builder) -> Result<Init, SpawnError> {
-    let (farewell, farewell_end) = io::pipe()?;
-    let words = || plan.job.command.iter().map(c_string);
-    let launch = Launch {
-        network: &plan.network,
-        fittings: OnceLock::new(),
-        slots,
-        folder: c_string(&plan.job.folder),
-        program: c_string(plan.program),
-        arguments: words().collect(),
-        as_script: [c_string("sh"), c_string(plan.program)].into_iter().chain(words().skip(1)).collect(),
-        init: init::executable()?,
-        farewell: farewell_end.into(),
-        host: process::pidfd_open(process::getpid(), PidfdFlags::empty()).map_err(io::Error::from)?,
-        command_stack: Stack::new(),
-        cpus: sched_getaffinity(None).ok(),
-        turn: Turn::of_parent(),
-        command_turn: Turn::of_child(),
-        failure: OnceLock::new(),
-        has_started: AtomicBool::new(false),
-    };
-    let flags = libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
-    let second = || launch.second();
-    let (stack, first, mut pidfd) = (Stack::new(), || launch.first(&second), -1 as c_int);
-    let pid = {
-        let _blocked = sys::SignalsBlocked::new();
-        // SAFETY: This function returns only after both children have left this memory, or after `init`, which is
-        // dropped before all that they borrow, has killed and awaited them.
-        unsafe { stack.start(flags, &first, &raw mut pidfd, launch.turn.as_ptr()) }
-    };
-    let pid = pid.map_err(|errno| SpawnError::NoNamespaces(format!("can't create namespaces ({errno})")))?;
-    // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
-    let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell, usher: None };
-
-    let apart = Apart::new(pid, launch.cpus);
-    let fittings = builder.fit()?;
-    let fittings = launch.fittings.get_or_init(|| fittings);
-    // A child that has died can't be mapped, and has a better reason to give.
-    let mapped = fittings.ids.map(pid).or_else(|error| launch.failure.get().map(drop).ok_or(error));
-    mapped.map_err(|error| SpawnError::NoNamespaces(format!("can't map the user's id ({error})")))?;
-    drop(apart);
-    launch.turn.resume();
-    builder.meanwhile();
-    if !builder.has_more_to_do() {
-        launch.turn.waive();
+impl Hull {
+    /// Starts the two processes. They make the namespaces while the caller works out the rest.
+    pub(super) fn start(network: Vec<Step>) -> Result<Self, SpawnError> {
+        let (farewell, farewell_end) = io::pipe()?;
+        let launch = Arc::new(Launch {
+            network,
+            fittings: OnceLock::new(),
+            command: OnceLock::new(),
+            slots: Slots::new(),
+            init: init::executable()?,
+            farewell: farewell_end.into(),
+            host: process::pidfd_open(process::getpid(), PidfdFlags::empty()).map_err(io::Error::from)?,
+            stack: Stack::new(),
+            command_stack: Stack::new(),
+            cpus: sched_getaffinity(None).ok(),
+            turn: Turn::of_parent(),
+            command_turn: Turn::of_child(),
+            failure: OnceLock::new(),
+            is_built: AtomicBool::new(false),
+            has_started: AtomicBool::new(false),
+        });
+        let flags = libc::CLONE_NEWUSER | libc::CLONE_NEWPID | libc::CLONE_PIDFD | libc::CLONE_CHILD_CLEARTID;
+        let (shared, mut pidfd): (&Launch, c_int) = (&launch, -1);
+        let id = {
+            let _blocked = sys::SignalsBlocked::new();
+            // SAFETY: A hull gives up its `Launch` only after both children have left this memory, or after `init` has
+            // killed and awaited them. The kernel writes `pidfd` before the call returns.
+            unsafe { shared.stack.start(flags, move || shared.first(), &raw mut pidfd, shared.turn.as_ptr()) }
+        };
+        let id = id.map_err(|errno| SpawnError::NoNamespaces(format!("can't create namespaces ({errno})")))?;
+        // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
+        let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell, usher: None };
+        Ok(Self { init, apart: Some(Apart::new(id, launch.cpus)), launch, id })
     }
-    if launch.turn.await_child() {
-        builder.finish()?;
+
+    /// Returns when the sandbox stands, under these limits.
+    pub(super) fn build(&mut self, design: &Arc<Design>) -> Result<Limits, SpawnError> {
+        let (launch, slots) = (&*self.launch, &self.launch.slots);
+        let (ids, stage) = Ids::new(design.stage_size.as_deref());
+        stage.map(|stage| slots.put(Slot::Stage, stage)).transpose().map_err(io::Error::from)?;
+        design.abi.ruleset().and_then(|ruleset| slots.put(Slot::Ruleset, ruleset)).map_err(io::Error::from)?;
+        // A child that has died can't be mapped, and has a better reason to give.
+        let mapped = ids.map(self.id).or_else(|error| launch.failure.get().map(drop).ok_or(error));
+        mapped.map_err(|error| SpawnError::NoNamespaces(format!("can't map the user's id ({error})")))?;
+        launch.fittings.set(Fittings { design: Arc::clone(design), ids, filter: Filter::new(design.calls) }).ok();
+        self.apart = None;
         launch.turn.resume();
+        design.add_rights(slots);
         launch.turn.await_child();
+        launch.verdict(&launch.is_built)?;
+        Ok(design.limits.on(slots)?)
     }
-    match launch.failure.get() {
-        None if launch.has_started.load(SeqCst) => Ok(init),
-        None => Err(unavailable("it was killed while it was being built")),
-        Some((phase, errno)) => Err(explain(*phase, *errno, &fittings.steps, plan.job)),
+
+    /// Whether it still waits for its program, and nothing has gone wrong with it.
+    pub(super) fn stands(&self) -> bool {
+        self.launch.failure.get().is_none() && self.launch.command_turn.await_child()
+    }
+
+    /// Returns once the command runs.
+    pub(super) fn launch(self, command: Command, streams: &Streams) -> Result<(Init, Slots), SpawnError> {
+        streams.prepare(&self.launch.slots)?;
+        self.launch.command.set(command).ok();
+        self.launch.command_turn.resume();
+        self.launch.command_turn.await_end();
+        self.launch.turn.await_end();
+        self.launch.verdict(&self.launch.has_started)?;
+        let launch = Arc::into_inner(self.launch).ok_or(io::Error::from(io::ErrorKind::ResourceBusy))?;
+        Ok((self.init, launch.slots))
     }
 }
 
-fn explain(phase: Phase, errno: Errno, steps: &[Step], job: &Job) -> SpawnError {
-    let restricted = |what: &str| SpawnError::NoNamespaces(format!("can't {what} ({errno})"));
-    unavailable(&match phase {
-        Phase::Executing => return SpawnError::Program(errno),
-        Phase::Parting => return restricted("create namespaces"),
-        Phase::Networking => return restricted("set up a private network"),
-        Phase::Step(number) => match steps.get(number) {
-            // A container covers parts of its `/proc`, and the kernel then refuses a new one.
-            Some(Step(action, _))
-                if number == 0 || matches!(action, Action::Mount { kind, .. } if *kind == c"proc") =>
-            {
-                return restricted(&action.to_string());
+impl Launch {
+    /// Why the children haven't come as far as `milestone`, unless they have.
+    fn verdict(&self, milestone: &AtomicBool) -> Result<(), SpawnError> {
+        match self.failure.get() {
+            None if milestone.load(SeqCst) => Ok(()),
+            None => Err(unavailable("it was killed while it was being built")),
+            Some((phase, errno)) => Err(self.explain(*phase, *errno)),
+        }
+    }
+
+    fn explain(&self, phase: Phase, errno: Errno) -> SpawnError {
+        let restricted = |what: &str| SpawnError::NoNamespaces(format!("can't {what} ({errno})"));
+        unavailable(&match phase {
+            Phase::Executing => return SpawnError::Program(errno),
+            Phase::Parting => return restricted("create namespaces"),
+            Phase::Networking => return restricted("set up a private network"),
+            Phase::Step(number) => match self.fittings.get().and_then(|fittings| fittings.design.steps.get(number)) {
+                // A container covers parts of its `/proc`, and the kernel then refuses a new one.
+                Some(Step(action, _))
+                    if number == 0 || matches!(action, Action::Mount { kind, .. } if *kind == c"proc") =>
+                {
+                    return restricted(&action.to_string());
+                }
+                step => {
+                    format!("can't {} ({errno})", step.map(|Step(action, _)| action.to_string()).unwrap_or_default())
+                }
+            },
+            Phase::Confining => format!("can't start a process under Landlock and seccomp ({errno})"),
+            Phase::Entering => {
+                format!("can't enter {:?} ({errno})", self.command.get().map_or(c"", |command| &command.folder))
             }
-            step => format!("can't {} ({errno})", step.map(|Step(action, _)| action.to_string()).unwrap_or_default()),
-        },
-        Phase::Confining => format!("can't start a process under Landlock and seccomp ({errno})"),
-        Phase::Entering => format!("can't enter {:?} ({errno})", job.folder),
-        Phase::Reaping => format!("can't start process 1 from memory ({errno}); see `vm.memfd_noexec`"),
-    })
+            Phase::Reaping => format!("can't start process 1 from memory ({errno}); see `vm.memfd_noexec`"),
+        })
+    }
 }
 
 /// Keeps a child off this CPU until it is dropped. The scheduler would often queue it behind its parent instead.

@@ -23,7 +23,7 @@ pub(super) const WRITABLE: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV.uni
 pub(super) const READ_ONLY: MountAttrFlags = WRITABLE.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 /// A path under one of the three roots. No symlink on the way is followed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Place {
     root: Slot,
     path: CString,
@@ -57,6 +57,11 @@ impl Place {
         (Self::new(self.root, path.parent().unwrap_or(path)), c_string(path.file_name().unwrap_or_default()))
     }
 
+    /// Its path from the host's root, unless it is on the stage.
+    pub(super) fn on_the_host(&self) -> Option<&Path> {
+        (self.root != Slot::Stage).then(|| self.as_path())
+    }
+
     fn as_path(&self) -> &Path {
         Path::new(OsStr::from_bytes(self.path.as_bytes()))
     }
@@ -76,14 +81,14 @@ pub(super) fn c_string(text: impl AsRef<OsStr>) -> CString {
     CString::new(text.as_ref().as_bytes()).unwrap_or_default()
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Entry {
     Folder(u32),
     File(u32, Vec<u8>),
     Link(CString),
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Action {
     /// Parts from the host's mounts, puts `flags` on all of them, and opens the three roots.
     Begin {
@@ -146,7 +151,7 @@ pub(super) enum Need {
     Optional,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct Step(pub Action, pub Need);
 
 impl Step {

@@ -61,7 +61,8 @@ impl<'a> Supervisor<'a> {
         loop {
             let signals = self.control.map(|control| control.signals().as_fd());
             let alarm = timers.clearing.is_none().then(|| sandbox.alarm());
-            let own = [Some(sandbox.init.ended()), signals, alarm, changes.flatten()];
+            let [farewell, init] = sandbox.init.ended();
+            let own = [farewell, init, signals, alarm, changes.flatten()];
             let due = [
                 timers.timeout,
                 timers.grace.map(|(at, _)| at),
@@ -70,8 +71,9 @@ impl<'a> Supervisor<'a> {
                 timers.watch,
                 timers.terminal,
             ];
-            let [has_ended, is_signalled, is_stopped, has_changed] = self.wait(own, due.into_iter().flatten().min())?;
-            if has_ended {
+            let [has_ended, has_died, is_signalled, is_stopped, has_changed] =
+                self.wait(own, due.into_iter().flatten().min())?;
+            if has_ended || has_died {
                 // A process that the host is starting meanwhile may hold the pipe open.
                 ioctl_fionbio(&sandbox.init.farewell, true)?;
                 return Ok(Farewell::read(&sandbox.init.farewell));

@@ -8,8 +8,6 @@ use rustix::thread::futex;
 const GONE: u32 = 0;
 const CHILD: u32 = 1;
 const PARENT: u32 = 2;
-/// The child's, without its next pause.
-const CHILD_TO_THE_END: u32 = 3;
 
 pub(super) struct Turn(AtomicU32);
 
@@ -31,24 +29,28 @@ impl Turn {
         self.wait_while(|turn| turn == PARENT);
     }
 
-    /// Gives the parent a turn, unless it has waived that.
+    /// Gives the parent a turn, and waits for its own.
     pub(super) fn pause(&self) {
-        self.pass(CHILD, PARENT);
+        self.hand_back();
         self.await_parent();
+    }
+
+    pub(super) fn hand_back(&self) {
+        self.pass(CHILD, PARENT);
     }
 
     pub(super) fn resume(&self) {
         self.pass(PARENT, CHILD);
     }
 
-    /// It has no effect if the child has paused already.
-    pub(super) fn waive(&self) {
-        self.0.compare_exchange(CHILD, CHILD_TO_THE_END, SeqCst, SeqCst).ok();
-    }
-
     /// `true` if the child has paused, `false` if it has exited or become another program.
     pub(super) fn await_child(&self) -> bool {
-        self.wait_while(|turn| turn != PARENT && turn != GONE) == PARENT
+        self.wait_while(|turn| turn == CHILD) == PARENT
+    }
+
+    /// Returns when the child has exited or become another program.
+    pub(super) fn await_end(&self) {
+        self.wait_while(|turn| turn != GONE);
     }
 
     fn pass(&self, from: u32, to: u32) {

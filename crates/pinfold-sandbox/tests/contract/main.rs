@@ -18,6 +18,7 @@ mod limits;
 mod modules;
 mod network;
 mod processes;
+mod spares;
 mod staging;
 mod subject;
 
@@ -38,6 +39,7 @@ executors! {
     native: Some(Native::default()), under "/var/tmp";
     // The sandbox has a /tmp of its own, so a workspace there is reached by other means.
     native_in_tmp: Some(Native::default()), under "/tmp";
+    native_prepared: Some(spares::Prepared::default()), under "/var/tmp";
     // In a session with no cgroup to divide.
     native_on_an_older_kernel: Some(Native { max_landlock_abi: Some(4), without_cgroups: true, ..Native::default() }), under "/var/tmp";
     fallback: Some(Native { without_namespaces: true, ..Native::default() }), under "/var/tmp";

@@ -33,6 +33,7 @@ pub use self::tokens::{TOKEN_PREFIX, Token};
 use crate::admit::Admission;
 pub use crate::doctor::{set_up_microvm, set_up_wasm_python};
 use crate::review::{Case, Manner};
+pub use crate::running::stop_preparing;
 pub use crate::screen::Screen;
 use crate::{Answer, Decision, Error, Guard, Request, Run};
 pub use pinfold_sandbox::GuestRecipe;

@@ -33,7 +33,7 @@ impl Controller {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Wanted {
     pub memory: Option<u64>,
     pub cpus: Option<f64>,
@@ -78,7 +78,7 @@ impl Wanted {
 }
 
 /// The cgroups that hold a run, and the controller that each is there for.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(super) struct Cgroups(Vec<(Controller, PathBuf, bool)>);
 
 impl Cgroups {

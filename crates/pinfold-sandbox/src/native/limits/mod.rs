@@ -15,6 +15,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::cgroup::{Cgroups, Controller, Wanted};
 use super::sandbox::Sandbox;
+use super::slots::Slots;
 use crate::executor::ExecutorError;
 use crate::outcome::{Status, Violation, starved};
 
@@ -34,6 +35,7 @@ pub(crate) enum Means {
     Given,
 }
 
+#[derive(PartialEq)]
 pub(super) struct Limits {
     wanted: Wanted,
     max_file_size: Option<u64>,
@@ -53,12 +55,16 @@ impl Limits {
         Ok(Self { wanted, max_file_size: policy.max_file_size, means, cgroups: Cgroups::default(), peak: 0 })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.max_file_size.is_none() && self.wanted.controllers().next().is_none()
+    /// The same limits, put on the command in these slots before its program starts.
+    pub(super) fn on(&self, slots: &Slots) -> io::Result<Self> {
+        let mut limits = Self { cgroups: Cgroups::default(), ..*self };
+        if self.max_file_size.is_some() || self.wanted.controllers().next().is_some() {
+            limits.apply(slots.command().ok_or(io::ErrorKind::NotFound)?)?;
+        }
+        Ok(limits)
     }
 
-    /// Puts the limits on the command, before its program starts.
-    pub(super) fn apply(&mut self, command: Pid) -> io::Result<()> {
+    fn apply(&mut self, command: Pid) -> io::Result<()> {
         self.cgroups = match self.means {
             Means::Own { may_use_cgroups: true, .. } => Cgroups::join(command, self.wanted),
             Means::Own { .. } => Cgroups::default(),

@@ -121,7 +121,7 @@ impl Venue<'_> {
 
     pub(crate) fn run(mut self, job: &Job, policy: &SafetyPolicy) -> Result<Outcome, ExecutorError> {
         let (ushered, is_apart, slots) = (self.furnish(job, policy)?, self.is_apart(), Slots::new());
-        let (mut limits, mut steps) = (Limits::new(policy, self.means)?, Vec::new());
+        let (limits, mut steps) = (Limits::new(policy, self.means)?, Vec::new());
         let (streams, ends) = Streams::new(
             job,
             &Path::new("/dev/ptmx").canonicalize().unwrap_or_default().to_string_lossy(),
@@ -183,7 +183,7 @@ impl Venue<'_> {
         root.and_then(|root| slots.put(Slot::View, root))
             .and_then(|()| ushered_sockets(policy.allow_network.reach(), &usher, ushered.own_loopback, &slots))
             .map_err(|errno| ExecutorError::Unavailable(format!("can't reach into the sandbox ({errno})")))?;
-        limits.apply(id)?;
+        let mut limits = limits.on(&slots)?;
         gate.write_all(&[0])?;
 
         let notes = NOTES.into_iter().map(str::to_owned).chain(self.enforced.notes).collect();
@@ -193,7 +193,7 @@ impl Venue<'_> {
         // The kernel is trusted with no socket here.
         let started =
             Started { job, policy, at, init, slots, streams, abi: Abi(0), shields, brokered, ushered: Some(ushered) };
-        Ok(started.see_through(&mut limits, &report, enforced, || ()))
+        Ok(started.see_through(&mut limits, &report, enforced, || ()).0)
     }
 }
 
