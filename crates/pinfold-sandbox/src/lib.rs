@@ -10,6 +10,9 @@ mod egress;
 mod executor;
 #[cfg(target_os = "linux")]
 mod files;
+#[cfg(all(target_os = "linux", feature = "microvm"))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(target_os = "linux")]
 mod meter;
 #[cfg(all(target_os = "linux", feature = "microvm"))]

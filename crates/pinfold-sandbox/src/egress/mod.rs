@@ -13,6 +13,8 @@ use std::time::Duration;
 use pinfold_policy::{Effect, Endpoint, Host, NetworkAccess, Target, Verdict};
 
 pub(crate) use self::dns::{STAND_IN_MASK, STAND_IN_RANGE};
+#[cfg(all(target_os = "linux", feature = "microvm"))]
+pub(crate) use self::proxy::read_request;
 pub(crate) use self::relay::Relays;
 use crate::outcome::Violation;
 use crate::report::Report;

@@ -15,11 +15,11 @@ const MAX_HEADERS: usize = 200;
 const HEAD_TIME: Duration = Duration::from_secs(30);
 
 /// A request, as it goes on.
-struct Request {
-    endpoint: Endpoint,
-    is_tunnel: bool,
+pub(crate) struct Request {
+    pub endpoint: Endpoint,
+    pub is_tunnel: bool,
     /// What the server is sent first: the new head unless it is a tunnel, and whatever followed the old one.
-    opening: Vec<u8>,
+    pub opening: Vec<u8>,
 }
 
 impl Egress {
@@ -46,7 +46,7 @@ impl Egress {
     }
 }
 
-fn read_request(client: &mut TcpStream) -> Result<Request, String> {
+pub(crate) fn read_request(client: &mut impl Read) -> Result<Request, String> {
     let (mut received, mut chunk) = (Vec::new(), [0; 8192]);
     loop {
         let count = client.read(&mut chunk).map_err(|error| error.to_string())?;

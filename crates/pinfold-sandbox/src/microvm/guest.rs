@@ -24,7 +24,7 @@ struct Stored {
     environment: BTreeMap<String, String>,
 }
 
-pub(super) struct System {
+pub(crate) struct System {
     pub root: PathBuf,
     /// The variables of the image that it is from.
     pub environment: Environment,

@@ -23,7 +23,7 @@ use std::time::Duration;
 use pinfold_policy::{ExecutorName, GUEST_MEMORY, Machine, SafetyPolicy};
 use rustix::io::Errno;
 
-use self::files::View;
+pub(crate) use self::files::View;
 use self::guest::Guest;
 use self::snapshot::Shape;
 use crate::executor::{Executor, ExecutorError, Feature, GuestRecipe, Job, refuse};

@@ -15,11 +15,14 @@ use crate::outcome::Change;
 pub(crate) const MAX_ENTRIES: usize = 200_000;
 
 /// What a sandbox says is at a path. Of two entries for one path the later counts.
-pub(crate) enum Entry {
+pub enum Entry {
     /// Where the host has its content, and its mode.
     File(PathBuf, u32),
+    /// With its mode.
     Folder(u32),
+    /// With its target.
     Link(PathBuf),
+    /// Nothing is there any more.
     Removal,
 }
 

@@ -15,8 +15,8 @@ use std::time::SystemTime;
 
 use pinfold_policy::{Access, SafetyPolicy};
 
-pub use self::changes::Changes;
-pub(crate) use self::changes::{Entry, MAX_ENTRIES};
+pub(crate) use self::changes::MAX_ENTRIES;
+pub use self::changes::{Changes, Entry};
 use self::copy::Baseline;
 use crate::executor::ExecutorError;
 use crate::scratch::Scratch;

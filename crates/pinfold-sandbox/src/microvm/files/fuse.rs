@@ -79,7 +79,7 @@ fn nothing<T>(_: T) -> Record {
 
 impl View {
     /// The reply, if the request is to have one.
-    pub(in crate::microvm) fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn answer(&mut self, request: &[u8]) -> Option<Vec<u8>> {
         let mut arguments = Arguments(Fields(request));
         let ([_, operation], [unique, node, _, _]) = (arguments.u32s().ok()?, arguments.u64s().ok()?);
         match operation {

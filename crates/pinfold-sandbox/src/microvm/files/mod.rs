@@ -34,7 +34,7 @@ use crate::stage::{Changes, Stage};
 const MAX_PATH: usize = 4096;
 const GIT_IGNORE: &str = "/etc/pinfold-gitignore";
 
-pub(super) struct View {
+pub(crate) struct View {
     layer: Layer,
     nodes: Nodes,
     warden: Warden,
@@ -52,7 +52,7 @@ pub(super) struct View {
 
 impl View {
     /// Also gives the command's variables.
-    pub(super) fn new(
+    pub(crate) fn new(
         (job, policy): (&Job, &SafetyPolicy),
         system: Option<&System>,
         scratch: Scratch,
@@ -145,7 +145,7 @@ impl View {
     }
 
     /// Checks what has been changed so far, and applies it or says why it has been dropped.
-    pub(super) fn apply(&mut self) -> std::result::Result<Staged, String> {
+    pub(crate) fn apply(&mut self) -> std::result::Result<Staged, String> {
         let kept = self.kept_home.clone().map(|home| {
             let entries = self.layer.entries(|path| path.starts_with(&home));
             Changes::new(&[home], entries, SystemTime::now())
