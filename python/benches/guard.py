@@ -1,4 +1,4 @@
-"""`Guard.check` beside cedarpy, and `Guard.run` from a small and a large host. See docs/performance.md."""
+"""`Guard.check` beside cedarpy, and `Guard.run` beside a bare spawn and from a large host. See docs/performance.md."""
 
 import os
 import statistics
@@ -14,11 +14,12 @@ import cedarpy
 from pinfold import Guard
 
 
-def seconds(contenders: list[Callable[[], object]], calls: int, rounds: int) -> list[float]:
+def seconds(contenders: list[Callable[[], object]], calls: int, rounds: int, pause: float = 0) -> list[float]:
     """The median time of one call of each. They take turns."""
     times: list[list[float]] = [[] for _ in contenders]
     for turn in range(rounds * len(contenders)):
         at = (turn + turn // len(contenders)) % len(contenders)
+        time.sleep(pause)
         start = time.perf_counter()
         for _ in range(calls):
             contenders[at]()
@@ -49,7 +50,7 @@ def check(count: int, path: str, is_allowed: bool) -> None:
 
 HOST = """
 import sys, time, pinfold
-held, guard = b"x" * int(sys.argv[1]), pinfold.Guard("pinfold.toml")
+held, guard = b"x" * int(sys.argv[1]), pinfold.Guard("pinfold.toml", prepare=False)
 for line in sys.stdin:
     print(guard.run(["true"]).exit_code, flush=True)
 """
@@ -81,6 +82,15 @@ def main() -> None:
     Path("pinfold.toml").write_text("default = 'allow'\ndeny = ['file:db/schema', 'network']")
     small, large = seconds([host(0), host(1 << 30)], 1, 500)
     print(f"`run` of `true`: {small * 1e3:.2f} ms, and {large * 1e3:.2f} ms with 1 GiB held: {large / small:.2f}")
+    ahead, anew = Guard("pinfold.toml"), Guard("pinfold.toml", prepare=False)
+    spawns: list[Callable[[], object]] = [
+        lambda: subprocess.run(["/usr/bin/true"], capture_output=True, check=True),
+        lambda: ahead.run(["true"]),
+        lambda: anew.run(["true"]),
+    ]
+    bare, *others = seconds(spawns, 1, 200, pause=0.02)
+    for name, ours in zip(["built ahead", "built at the call"], others, strict=True):
+        print(f"A sandbox {name}: {ours * 1e3:.2f} ms, beside {bare * 1e3:.2f} ms for a bare spawn: {ours / bare:.2f}")
     tool = Guard("pinfold.toml").tool(name="nothing")(lambda: None)
     bare, ours = seconds([lambda: subprocess.run([sys.executable, "-c", ""], check=True), tool], 1, 100)
     print(f"A decorated function: {ours * 1e3:.1f} ms, beside {bare * 1e3:.1f} ms to start Python: {ours / bare:.1f}")

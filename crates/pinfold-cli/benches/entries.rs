@@ -1,51 +1,27 @@
 //! What the MCP proxy adds to a call, and what a hook costs beside `true`. See `docs/performance.md`.
-//!
-//! The contenders take turns, so that whatever else the machine does slows them alike.
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::indexing_slicing)]
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::time::{Duration, Instant};
 
+use pinfold_testkit::bench::POLICIES;
+use pinfold_testkit::turns::{Contender, medians};
+use pinfold_testkit::user::User;
 use pinfold_testkit::{Site, find};
 use serde_json::{Value, json};
 
 const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/peers");
-const POLICIES: [(&str, &str); 2] = [
-    ("the README's policy", "default = 'allow'\ndeny = ['file:db/schema', 'network']"),
-    ("preset:coding", "extends = ['preset:coding']"),
-];
-
-type Contender = Box<dyn FnMut()>;
 
 fn main() {
-    for (name, policy) in POLICIES {
-        let site = Site::default();
-        site.write("pinfold.toml", policy).commit_all();
-        // A copy, as a package installs it. A file that the linker has just written is slower to map.
-        site.shell(&format!(
-            "install -D '{}' ../bin/pinfold; ../bin/pinfold install claude-code",
-            env!("CARGO_BIN_EXE_pinfold")
-        ));
+    for (name, policy) in &POLICIES[1..] {
+        let site = User::installed(policy);
+        site.shell("pinfold install claude-code");
         println!("\nUnder {name}:\n\n| Call | Direct, µs | Proxied, µs | Ratio |\n| --- | --- | --- | --- |");
         proxy(&site);
         println!("\n| Hook | Median, ms | × `true` |\n| --- | --- | --- |");
         hooks(&site);
     }
-}
-
-/// Each one's median in microseconds, over the later three quarters of the rounds.
-fn race(contenders: &mut [Contender], rounds: usize) -> Vec<f64> {
-    let mut times = vec![Vec::<Duration>::new(); contenders.len()];
-    for round in 0..rounds {
-        for at in (0..contenders.len()).map(|turn| (round + turn) % times.len()).collect::<Vec<_>>() {
-            let start = Instant::now();
-            contenders[at]();
-            times[at].extend((round >= rounds / 4).then(|| start.elapsed()));
-        }
-    }
-    times.iter_mut().map(|times| (times.sort(), times[times.len() / 2].as_secs_f64() * 1e6).1).collect()
 }
 
 struct Session(Child, BufReader<ChildStdout>);
@@ -88,7 +64,7 @@ fn proxy(site: &Site) {
             json!({ "repo_path": ".", "branch_type": "local" }),
         ),
     ] {
-        let mut contenders = ["", "../bin/pinfold mcp --"].map(|proxy| -> Contender {
+        let mut contenders = ["", "../bin/pinfold mcp --"].map(|proxy| -> Contender<'_> {
             let mut command = site.command("sh");
             command
                 .args(["-c", &format!("exec {proxy} {PEERS}/{server}")])
@@ -106,7 +82,7 @@ fn proxy(site: &Site) {
             let call = json!({ "name": tool, "arguments": arguments });
             Box::new(move || session.ask("tools/call", &call))
         });
-        let medians = race(&mut contenders, 2000);
+        let medians = medians(&mut contenders, 1500);
         println!("| {name} | {:.0} | {:.0} | {:.2} |", medians[0], medians[1], medians[1] / medians[0]);
     }
 }
@@ -132,7 +108,7 @@ fn hooks(site: &Site) {
         ),
         ("Before an MCP tool", event("PreToolUse", "mcp__notes__show_note", edit)),
     ];
-    let contender = |mut command: Command, input: String, expected: &'static str| -> Contender {
+    let contender = |mut command: Command, input: String, expected: &'static str| -> Contender<'_> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         Box::new(move || {
             let (mut child, mut answer) = (command.spawn().unwrap(), String::new());
@@ -147,7 +123,7 @@ fn hooks(site: &Site) {
         hook.args(["hook", "claude-code", "--policy"]).arg(site.path("pinfold.toml"));
         contenders.push(contender(hook, event.clone(), "{"));
     }
-    let medians = race(&mut contenders, 800);
+    let medians = medians(&mut contenders, 600);
     for (name, median) in ["`true`"].into_iter().chain(events.iter().map(|(name, _)| *name)).zip(&medians) {
         println!("| {name} | {:.2} | {:.1} |", median / 1000.0, median / medians[0]);
     }

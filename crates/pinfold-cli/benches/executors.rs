@@ -1,9 +1,9 @@
-//! The Docker executor beside `docker run`, Python on WASM beside the system's, and the two native tiers at work.
-//! It runs under `scripts/with-docker`. See `docs/performance.md`.
+//! The Docker executor beside `docker run`, and Python on WASM beside the system's. It runs under
+//! `scripts/with-docker`. See `docs/performance.md`.
 
 #![allow(clippy::unwrap_used, clippy::expect_used)]
 
-use std::process::Command;
+use std::time::Duration;
 
 use pinfold_testkit::user::User;
 use pinfold_testkit::{IMAGE, turns};
@@ -16,33 +16,19 @@ fn main() {
     // A copy, as a package installs it.
     user.shell("install ../bin/pinfold ../bin/copy; mv ../bin/copy ../bin/pinfold");
     user.write("script.py", "import json\nprint(json.dumps([1]))").write("empty.py", "");
-    let named = |name: &str, words: &str| -> (String, Command) {
-        let mut words = words.split(' ');
-        let mut command = user.command(words.next().unwrap());
-        command.args(words);
-        (name.to_owned(), command)
-    };
     let same = "--network=none --read-only --memory=256m --cpus=0.5 --cap-drop=ALL --security-opt=no-new-privileges";
     let docker = format!("/usr/bin/docker run --rm {same} -v {0}:{0} {IMAGE} true", user.workspace.display());
-    turns::compare(
-        vec![named("`docker run`", &docker), named("pinfold", "pinfold run --executor docker -- true")],
-        4,
-        60,
-    );
+    let contenders = vec![
+        ("`docker run`", user.running(&docker)),
+        ("pinfold", user.running("pinfold run --executor docker -- true")),
+    ];
+    turns::compare(contenders, 40, Duration::ZERO);
     for script in ["empty.py", "script.py"] {
         let contenders = vec![
-            named(&format!("`python3 {script}`"), &format!("/usr/bin/python3 {script}")),
-            named("pinfold, wasm", &format!("pinfold run --executor wasm --lang python {script}")),
-            named("pinfold, native", &format!("pinfold run --lang python {script}")),
+            (format!("`python3 {script}`"), user.running(&format!("/usr/bin/python3 {script}"))),
+            ("pinfold, wasm".to_owned(), user.running(&format!("pinfold run --executor wasm --lang python {script}"))),
+            ("pinfold, native".to_owned(), user.running(&format!("pinfold run --lang python {script}"))),
         ];
-        turns::compare(contenders, 10, 200);
+        turns::compare(contenders, 150, Duration::ZERO);
     }
-
-    user.write("opens.py", "for _ in range(5000):\n    open('README.md', 'rb', buffering=0).close()");
-    let contenders = vec![
-        named("5,000 opens, bare", "/usr/bin/python3 opens.py"),
-        named("native", "pinfold run -- python3 opens.py"),
-        named("fallback", "restricted pinfold run -- python3 opens.py"),
-    ];
-    turns::compare(contenders, 2, 40);
 }

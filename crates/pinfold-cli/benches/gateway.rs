@@ -2,11 +2,9 @@
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing, clippy::panic)]
 
-use std::net::TcpStream;
-use std::process::Stdio;
-
+use pinfold_testkit::free_port;
+use pinfold_testkit::turns::median;
 use pinfold_testkit::user::{Background, User};
-use pinfold_testkit::{eventually, free_port};
 use serde_json::{Value, json};
 
 const ROUNDS: usize = 5;
@@ -85,12 +83,6 @@ impl Drop for Nginx {
     }
 }
 
-fn start(user: &User, command: &str, port: u16) -> Background {
-    let process = Background(user.start(&format!("exec {command}")).stdout(Stdio::null()).spawn().unwrap());
-    eventually("it listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    process
-}
-
 fn nginx(user: &User, port: u16, workers: &str, http: &str) -> Nginx {
     let temporary =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {port}-{kind};"));
@@ -98,18 +90,13 @@ fn nginx(user: &User, port: u16, workers: &str, http: &str) -> Nginx {
     let conf =
         format!("daemon off; pid {port}.pid; worker_processes {workers}; events {{}} http {{ {common} {http} }}");
     user.write(&format!("../outside/{port}.conf"), conf);
-    Nginx(start(user, &format!("nginx -e stderr -p $PWD/../outside -c {port}.conf"), port))
+    Nginx(user.serve(&format!("nginx -e stderr -p $PWD/../outside -c {port}.conf"), port))
 }
 
 fn rate(user: &User, port: u16) -> f64 {
     let report = user.sh(&format!("{LOAD} --script ../load.lua http://127.0.0.1:{port}/mock/v1/chat/completions")).ok();
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
     report.split("Requests/sec:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-}
-
-fn median(mut all: Vec<f64>) -> f64 {
-    all.sort_by(f64::total_cmp);
-    all[all.len() / 2]
 }
 
 fn main() {
@@ -140,7 +127,7 @@ fn main() {
                  proxy_pass http://mock/; proxy_http_version 1.1; proxy_set_header Connection ''; }} }}"
         );
         let _plain = nginx(&user, plain, "auto", &proxy);
-        let _guarded = start(&user, &format!("pinfold serve --listen {guarded} 2> ../journal"), guarded);
+        let _guarded = user.serve(&format!("pinfold serve --listen {guarded} 2> ../journal"), guarded);
         let rounds: Vec<_> = (0..ROUNDS).map(|_| (rate(&user, plain), rate(&user, guarded))).collect();
         let ratio = median(rounds.iter().map(|(plain, guarded)| guarded / plain).collect());
         let (plain, guarded): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();

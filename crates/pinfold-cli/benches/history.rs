@@ -2,11 +2,10 @@
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
-use std::process::Stdio;
-use std::time::Instant;
-
 use pinfold::{Call, Guard, Report};
 use pinfold_testkit::Site;
+use pinfold_testkit::turns::{Contender, medians};
+use pinfold_testkit::user::User;
 
 /// Each call leaves two records, and an amount in each of two windows.
 const CALLS: usize = 500_000;
@@ -25,40 +24,21 @@ fn call(guard: &Guard) {
     guard.record(authorization, Report::success("")).unwrap();
 }
 
-fn run(site: &Site) {
-    let mut command = site.command(env!("CARGO_BIN_EXE_pinfold"));
-    command.args(["run", "--policy", "pinfold.toml", "--", "cat", "README.md"]);
-    assert!(command.stdin(Stdio::null()).stdout(Stdio::null()).status().unwrap().success());
-}
-
-/// The median of each of three contenders, which take turns, in microseconds.
-fn race(work: impl Fn(usize)) -> [f64; 3] {
-    let mut times = [const { Vec::new() }; 3];
-    for (round, turn) in (0..ROUNDS).flat_map(|round| (0..3).map(move |turn| (round, turn))) {
-        let (at, start) = ((round + turn * (1 + round / 3 % 2)) % 3, Instant::now());
-        work(at);
-        times[at].push(start.elapsed());
-    }
-    times.map(|mut times| times.select_nth_unstable(ROUNDS / 2).1.as_secs_f64() * 1e6)
-}
-
 fn main() {
-    let sites = [COUNTERS, COUNTERS, ""].map(|counters| {
-        let site = Site::default();
-        site.write("pinfold.toml", [RULES, counters].concat());
-        site
-    });
+    let sites = [COUNTERS, COUNTERS, ""].map(|counters| User::installed(&[RULES, counters].concat()));
     let old = guard(&sites[1]);
     (0..CALLS).for_each(|_| call(&old));
     assert!(old.verify_log().unwrap().records >= 2 * CALLS as u64);
     drop(old);
     sites[1].shell("sync");
 
-    let runs = race(|at| run(&sites[at]));
-    let guards = sites.each_ref().map(guard);
-    let calls = race(|at| call(&guards[at]));
+    let runs = medians(&mut sites.each_ref().map(|site| site.running("pinfold run -- cat README.md")), ROUNDS);
+    let calls =
+        sites.each_ref().map(|site| guard(site)).map(|guard| -> Contender<'_> { Box::new(move || call(&guard)) });
+    let calls = medians(&mut { calls }, ROUNDS);
     println!("| Median, µs | No history | A million records | Ratio | No counters |\n| --- | --- | --- | --- | --- |");
-    for (name, [new, old, plain]) in [("`authorize` and `record`", calls), ("`pinfold run`", runs)] {
+    for (name, times) in [("`authorize` and `record`", calls), ("`pinfold run`", runs)] {
+        let (new, old, plain) = (times[0], times[1], times[2]);
         println!("| {name} | {new:.0} | {old:.0} | {:.2} | {plain:.0} |", old / new);
     }
 }

@@ -1,5 +1,6 @@
 //! Fixtures for pinfold's tests. Everything that they touch is their own: a temporary folder, or a port on loopback.
 
+pub mod bench;
 #[cfg(unix)]
 pub mod postgres;
 mod server;
@@ -120,7 +121,7 @@ pub fn is_apart(options: &str) -> bool {
         return true;
     }
     let mut again = std::process::Command::new("unshare");
-    again.args([options, "sh", "-ec", "PATH=$PATH:/sbin ip link set lo up; exec \"$@\"", "-"]);
+    again.args(options.split(' ')).args(["sh", "-ec", "PATH=$PATH:/sbin ip link set lo up; exec \"$@\"", "-"]);
     again.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
     let ran = again.env("PINFOLD_TEST_OFFLINE", "1").stderr(std::process::Stdio::inherit()).output().unwrap();
     let report = String::from_utf8_lossy(&ran.stdout);
