@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from conftest import OPEN, README, Sleeper, eventually, guarding
+from conftest import OPEN, README, Sleeper, eventually, guarding, output
 
 import pinfold
 from pinfold import Denied, ToolSafetyPolicy
@@ -91,3 +91,31 @@ def test_the_package_is_sealed():
     package = Path(pinfold.__file__).parent
     assert not guard.can(f"file.write:{package}/_guard.py")
     assert guard.can(f"file.write:{package.parent}/other.py")
+
+
+HOST = """
+import os, sys, time, pinfold
+def inits():
+    ids = " ".join(open(f"/proc/self/task/{it}/children").read() for it in os.listdir("/proc/self/task")).split()
+    return [it for it in ids if open(f"/proc/{it}/cmdline").read() == "pinfold-init\\0"]
+def namespace(guard):
+    return guard.run(["readlink", "/proc/self/ns/pid"]).stdout.strip()
+plain, guard = pinfold.Guard("pinfold.toml", prepare=False), pinfold.Guard("pinfold.toml")
+namespace(plain)
+assert len(os.listdir("/proc/self/task")) == 1 and not inits()
+namespace(guard)
+while not inits():
+    time.sleep(0.01)
+spare = os.readlink(f"/proc/{inits()[0]}/ns/pid")
+if os.fork() == 0:
+    sys.exit(namespace(guard) == spare)
+assert os.wait()[1] == 0 and namespace(guard) == spare
+while not inits():
+    time.sleep(0.01)
+print(inits()[0])
+"""
+
+
+def test_a_run_finds_its_sandbox_built_and_neither_a_fork_nor_the_exit_leaves_one():
+    Path("pinfold.toml").write_text(OPEN)
+    assert not Path("/proc", output(sys.executable, "-c", HOST, timeout=60).strip()).exists()

@@ -8,6 +8,7 @@ mod clients;
 mod code;
 mod commands;
 mod executors;
+mod limits;
 mod log;
 mod manual;
 mod memory;

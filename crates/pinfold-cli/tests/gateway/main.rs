@@ -16,5 +16,6 @@ mod replies;
 mod requests;
 mod script;
 mod service;
+mod soak;
 mod streams;
 mod wrap;

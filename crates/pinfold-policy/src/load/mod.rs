@@ -114,7 +114,9 @@ impl<'a> Loader<'a> {
                     .unwrap_or_default();
                 let unreadable = |error| fail(format!("can't read the policy {}: {error}{hint}", path.display()));
                 self.files.push(path.clone());
-                (Origin::File(fs::canonicalize(path).map_err(unreadable)?), read(path).map_err(unreadable)?)
+                let text = read(path).map_err(unreadable)?;
+                let nameless = |_| unreadable(io::Error::other("it must be a file, since its folder is the workspace"));
+                (Origin::File(fs::canonicalize(path).map_err(nameless)?), text)
             }
         };
         if self.open.contains(&identity) {
