@@ -47,7 +47,7 @@ struct Sorter<'a> {
 
 impl Invocation {
     pub(super) fn new(program: &str, arguments: &[String]) -> Option<Self> {
-        let spec = table::spec(&[program])?.ok()?;
+        let spec = table::spec(&[program])?.ok()?.clone();
         let mut sorter = Sorter {
             spec,
             words: arguments,
@@ -66,13 +66,13 @@ impl Invocation {
                 table::spec(&[path.as_slice(), &["*"]].concat())
                     .into_iter()
                     .flatten()
-                    .for_each(|spec| sorter.enter(&spec));
+                    .for_each(|spec| sorter.enter(spec));
                 break;
             }
             path.push(word);
             plain.push(word.clone());
             sorter.words = later;
-            sorter.enter(&known?.ok()?);
+            sorter.enter(known?.ok()?);
         }
         plain.extend(
             if path.len() == 1 && unknown_subcommand.is_none() { arguments } else { sorter.words }.iter().cloned(),
@@ -227,9 +227,9 @@ fn starts_expression(word: &str, spec: &Spec) -> bool {
 }
 
 /// The option that `name` is short for, as GNU programs allow.
-fn abbreviated<'a>(spec: &'a Spec, name: &str) -> Option<&'a Switch> {
+fn abbreviated(spec: &Spec, name: &str) -> Option<&'static Switch> {
     let fits = |option: &&Switch| option.names.split(',').any(|known| known.starts_with(name));
-    spec.options.iter().filter(|_| name.len() > 2 && name.starts_with("--")).find(fits)
+    spec.options.iter().copied().filter(|_| name.len() > 2 && name.starts_with("--")).find(fits)
 }
 
 fn assign(spec: &Spec, sorted: Vec<(Sorted, String)>) -> Vec<Value> {

@@ -1,4 +1,7 @@
-//! Reads the table of programs. `docs/analysis.md` describes its format. Only the entries that a call needs are parsed.
+//! Reads the table of programs. `docs/analysis.md` describes its format. Only the entries that a call needs are parsed,
+//! and each only once.
+
+use std::sync::OnceLock;
 
 use pinfold_policy::Capability;
 
@@ -13,7 +16,7 @@ include!(concat!(env!("OUT_DIR"), "/table.rs"));
 pub(super) struct Spec {
     /// Each with whether it takes any number of words.
     pub operands: Vec<(Role, bool)>,
-    pub options: Vec<Switch>,
+    pub options: Vec<&'static Switch>,
     pub traits: Traits,
     pub cleared: Traits,
     /// What it does whatever its words, each with whether it counts only against a deny or an ask.
@@ -40,7 +43,7 @@ impl Spec {
         if !other.operands.is_empty() {
             self.operands.clone_from(&other.operands);
         }
-        self.options.extend(other.options.iter().cloned());
+        self.options.extend(&other.options);
         self.traits = (self.traits | other.traits) - other.cleared;
         for (capability, _) in self.capabilities.iter_mut().filter(|_| other.traits.contains(Traits::READS)) {
             *capability = capability.name().replace(".write", ".read").parse().unwrap_or(*capability);
@@ -51,8 +54,8 @@ impl Spec {
     }
 
     /// The last that is listed under `name`.
-    pub(super) fn option(&self, name: &str) -> Option<&Switch> {
-        self.options.iter().rfind(|option| option.names.split(',').any(|known| known == name))
+    pub(super) fn option(&self, name: &str) -> Option<&'static Switch> {
+        self.options.iter().copied().rfind(|option| option.names.split(',').any(|known| known == name))
     }
 
     fn parse(tokens: &mut std::iter::Peekable<impl Iterator<Item = &'static str>>) -> Result<Self, String> {
@@ -61,7 +64,7 @@ impl Spec {
             |name: &str| Traits::from_name(&name.to_uppercase()).ok_or_else(|| format!("unknown trait `{name}`"));
         while let Some(token) = tokens.next().filter(|token| *token != "}") {
             match (token.split_at(1), token.split_once('=')) {
-                (("@", name), _) => spec.change(&self::spec(&[name]).ok_or_else(|| format!("no entry `{name}`"))??),
+                (("@", name), _) => spec.change(self::spec(&[name]).ok_or_else(|| format!("no entry `{name}`"))??),
                 (("!", name), _) => spec.cleared |= flag(name)?,
                 (("?", name), _) => spec.capabilities.push((name.parse()?, true)),
                 (_, Some(("+runs", name))) => spec.language = Some(Language::named(name).ok_or("unknown language")?),
@@ -75,7 +78,8 @@ impl Spec {
                     let roles = values.trim_start_matches('?').split_terminator(',').map(role);
                     let changes = tokens.next_if_eq(&"{").map(|_| Self::parse(tokens)).transpose()?.unwrap_or_default();
                     let is_optional = values.starts_with('?');
-                    spec.options.push(Switch { names, values: roles.collect::<Result<_, _>>()?, is_optional, changes });
+                    let switch = Switch { names, values: roles.collect::<Result<_, _>>()?, is_optional, changes };
+                    spec.options.push(Box::leak(Box::new(switch)));
                 }
                 _ => operands.push((role(token.trim_end_matches("..."))?, token.ends_with("..."))),
             }
@@ -85,8 +89,11 @@ impl Spec {
     }
 }
 
-/// An entry's subcommands, as in `stash drop,clear`, and its body.
-type Entry = (&'static str, &'static str);
+/// An entry's subcommands, as in `stash drop,clear`, its body, and what that has been parsed to.
+type Entry = (&'static str, &'static str, &'static Parsed);
+type Parsed = OnceLock<Box<Result<Spec, String>>>;
+
+static PARSED: [Parsed; INDEX.len()] = [const { OnceLock::new() }; INDEX.len()];
 
 fn text(place: &std::ops::Range<u32>) -> &'static str {
     TEXT.get(place.start as usize..place.end as usize).unwrap_or_default()
@@ -95,8 +102,8 @@ fn text(place: &std::ops::Range<u32>) -> &'static str {
 /// A program's entries, each with the table's own copy of its name.
 fn entries_of(program: &str) -> impl Iterator<Item = (&'static str, Entry)> {
     let first = INDEX.partition_point(|[name, ..]| text(name) < program);
-    let entries =
-        INDEX.iter().skip(first).map(|[name, subcommands, body]| (text(name), (text(subcommands), text(body))));
+    let entries = INDEX.iter().zip(&PARSED).skip(first);
+    let entries = entries.map(|([name, subcommands, body], it)| (text(name), (text(subcommands), text(body), it)));
     entries.take_while(move |(name, _)| *name == program)
 }
 
@@ -120,11 +127,13 @@ fn beneath(path: &[&str]) -> impl Iterator<Item = (std::str::SplitAsciiWhitespac
 }
 
 /// The entry for a program and its subcommands. One that only longer headers mention is empty.
-pub(super) fn spec(path: &[&str]) -> Option<Result<Spec, String>> {
+pub(super) fn spec(path: &[&str]) -> Option<Result<&'static Spec, &'static String>> {
+    static EMPTY: Parsed = OnceLock::new();
     let mut entries = beneath(path).peekable();
     entries.peek()?;
-    let body = entries.find_map(|(mut later, (_, body))| later.next().is_none().then_some(body)).unwrap_or_default();
-    Some(Spec::parse(&mut body.split_ascii_whitespace().peekable()))
+    let own = entries.find_map(|(mut later, entry)| later.next().is_none().then_some(entry));
+    let (_, body, parsed) = own.unwrap_or(("", "", &EMPTY));
+    Some(Result::as_ref(parsed.get_or_init(|| Spec::parse(&mut body.split_ascii_whitespace().peekable()).into())))
 }
 
 pub(super) fn has_subcommands(path: &[&str]) -> bool {
@@ -140,11 +149,11 @@ mod tests {
         let programs: std::collections::BTreeSet<_> = INDEX.iter().map(|[name, ..]| text(name)).collect();
         for program in &programs {
             let entries: Vec<_> = entries_of(program).map(|(_, entry)| entry).collect();
-            for (at, (subcommands, body)) in entries.iter().enumerate() {
+            for (at, (subcommands, body, _)) in entries.iter().enumerate() {
                 let mut tokens = body.split_ascii_whitespace().peekable();
                 assert_eq!(Spec::parse(&mut tokens).err(), None, "{program} {subcommands}");
                 assert_eq!(body.matches('{').count(), body.matches('}').count(), "{program} {subcommands}");
-                assert!(entries.iter().take(at).all(|(earlier, _)| earlier != subcommands), "{program} {subcommands}");
+                assert!(entries.iter().take(at).all(|(earlier, ..)| earlier != subcommands), "{program} {subcommands}");
             }
         }
         assert!(programs.iter().filter(|name| known_as(name).is_some()).count() >= 400);
