@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use pinfold::{Guard, printable};
+use pinfold::entry::Entry;
+use pinfold::{Guard, Records, printable};
 use serde_json::Value;
 
 use super::Exit;
@@ -18,7 +19,9 @@ pub(super) fn log(options: &Options, asked: &Log) -> Exit {
     if let Some(LogAction::Verify) = asked.action {
         return verify(options, &guard);
     }
-    let (mut records, mut held, mut last, mut code) = (guard.records()?, VecDeque::new(), asked.last, 0);
+    let start = asked.last.and_then(|count| before_the_last(Entry(&guard), count, |it| is_wanted(it, options, asked)));
+    let mut records = Entry(&guard).records_after(start.unwrap_or(0))?;
+    let (mut held, mut last, mut code) = (VecDeque::new(), asked.last, 0);
     let mut next = None;
     loop {
         for record in records.by_ref() {
@@ -47,6 +50,15 @@ pub(super) fn log(options: &Options, asked: &Log) -> Exit {
         last = None;
         std::thread::sleep(POLL);
     }
+}
+
+/// A `seq` near the end, past which there are `count` wanted records. `None` if it takes most of the log to find them.
+fn before_the_last(log: Entry<'_>, count: usize, is_wanted: impl Fn(&Value) -> bool) -> Option<u64> {
+    let last = log.last_record().ok()?;
+    let spans = std::iter::successors(Some(count.max(1) as u64), |span| span.checked_mul(8));
+    let has_enough = |records: Records| records.map_while(Result::ok).filter(&is_wanted).take(count).count() == count;
+    let mut starts = spans.take_while(|span| *span < last / 2).map(|span| last - span);
+    starts.find(|start| log.records_after(*start).is_ok_and(has_enough))
 }
 
 fn text<'a>(record: &'a Value, name: &str) -> &'a str {

@@ -104,3 +104,26 @@ fn a_follower_is_told_of_records_that_rotation_has_dropped() {
     .ok();
     assert!(lines.take_while(|line| !line.contains("echo end")).any(|line| line.contains("records are missing")));
 }
+
+#[test]
+fn the_last_records_are_found_from_the_end() {
+    let user = User::new();
+    user.policy("default = 'allow'\ndeny = ['file:db/schema']\nlog = { max_size = '8KB', keep = 99 }");
+    for number in 0..60 {
+        let path = if [3, 50].contains(&number) { "db/schema/users.sql" } else { "README.md" };
+        let event = serde_json::json!({
+            "hook_event_name": "PreToolUse", "tool_name": "Read", "tool_input": { "file_path": path }, "cwd": user.workspace,
+        });
+        user.feed("pinfold hook claude-code", event.to_string());
+    }
+    for (filter, count) in [("", 0), ("", 1), ("", 25), ("", 999), ("--verdict deny", 1), ("--verdict deny", 2)] {
+        let last = user.sh(&format!("pinfold log {filter} -n {count}")).ok();
+        assert_eq!(
+            (last.lines().count(), &last),
+            (count.min(60), &user.shell(&format!("pinfold log {filter} | tail -n {count}")))
+        );
+    }
+    user.shell("sed -i 2s/^/x/ ../state/log/*/000001.jsonl");
+    user.sh("pinfold log -n 5").ok();
+    user.sh("pinfold log").exits(2);
+}
