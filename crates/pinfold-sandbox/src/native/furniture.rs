@@ -24,7 +24,7 @@ const GIT_SETTINGS: &str = "user.name user.email author.name author.email commit
 fn is_singled_out(policy: &SafetyPolicy, file: &Path) -> bool {
     let files = &policy.allow_filesystem;
     let denied = |path: &Path| (files.at(path).forbidden - files.root().forbidden).contains(Access::READ);
-    denied(file) || file.canonicalize().is_ok_and(|real| denied(&real))
+    denied(file) || file.exists() && file.canonicalize().is_ok_and(|real| denied(&real))
 }
 
 /// The caches that a package manager must be able to write: each one's real path, and its name in a home.
@@ -198,12 +198,12 @@ pub(crate) fn stand_ins(
 ) -> Vec<(&'static str, String)> {
     let (user, group) = (geteuid().as_raw(), getegid().as_raw());
     let named = policy.machine().variable("USER").and_then(|name| name.to_str());
-    let name = name_of("/etc/passwd", user).or(named.map(str::to_owned)).unwrap_or_else(|| "user".to_owned());
+    let name = || name_of("/etc/passwd", user).or(named.map(str::to_owned)).unwrap_or_else(|| "user".to_owned());
     let is_judged = reach != Reach::Everything;
     let content = |file| match file {
         // With the home folder in HOME, since ssh and Java look here instead.
-        "passwd" => format!("{name}:x:{user}:{group}::{}:/bin/sh\n", home.display()),
-        "group" => format!("{}:x:{group}:\n", name_of("/etc/group", group).unwrap_or(name.clone())),
+        "passwd" => format!("{}:x:{user}:{group}::{}:/bin/sh\n", name(), home.display()),
+        "group" => format!("{}:x:{group}:\n", name_of("/etc/group", group).unwrap_or_else(name)),
         // Every other name must reach the sandbox's DNS, to be judged as a name.
         "hosts" if is_judged => {
             let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();

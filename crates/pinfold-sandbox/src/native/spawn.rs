@@ -81,11 +81,12 @@ impl Drop for Init {
 
 /// A sandbox that has no program yet. It dies with the thread that has started it.
 pub(super) struct Hull {
+    /// Before `init`, after which the id may be another's.
+    placing: Option<Placing>,
     /// Before `launch`, so that the children are gone before the memory that they use is.
     init: Init,
     launch: Arc<Launch>,
     id: Pid,
-    apart: Option<Apart>,
 }
 
 impl Hull {
@@ -120,7 +121,8 @@ impl Hull {
         let id = id.map_err(|errno| SpawnError::NoNamespaces(format!("can't create namespaces ({errno})")))?;
         // SAFETY: The clone succeeded, so the kernel put a new descriptor there.
         let init = Init { pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) }, farewell, usher: None };
-        Ok(Self { init, apart: Some(Apart::new(id, launch.cpus)), launch, id })
+        let placing = launch.cpus.map(|all| Placing { child: id, all }).inspect(Placing::elsewhere);
+        Ok(Self { init, placing, launch, id })
     }
 
     /// Returns when the sandbox stands, under these limits.
@@ -133,10 +135,12 @@ impl Hull {
         let mapped = ids.map(self.id).or_else(|error| launch.failure.get().map(drop).ok_or(error));
         mapped.map_err(|error| SpawnError::NoNamespaces(format!("can't map the user's id ({error})")))?;
         launch.fittings.set(Fittings { design: Arc::clone(design), ids, filter: Filter::new(design.calls) }).ok();
-        self.apart = None;
+        // This CPU is about to be free, while process 2 has work on the other.
+        self.placing.iter().for_each(Placing::here);
         launch.turn.resume();
         design.add_rights(slots);
         launch.turn.await_child();
+        self.placing = None;
         launch.verdict(&launch.is_built)?;
         Ok(design.limits.on(slots)?)
     }
@@ -195,23 +199,30 @@ impl Launch {
     }
 }
 
-/// Keeps a child off this CPU until it is dropped. The scheduler would often queue it behind its parent instead.
-struct Apart(Pid, Option<CpuSet>);
+/// Chooses a child's CPUs until it is dropped. The scheduler would often queue all three processes on one.
+struct Placing {
+    child: Pid,
+    all: CpuSet,
+}
 
-impl Apart {
-    fn new(child: Pid, all: Option<CpuSet>) -> Self {
-        if let Some(mut others) = all {
-            others.unset(sched_getcpu());
-            // With one CPU the set is empty, which the kernel refuses.
-            sched_setaffinity(Some(child), &others).ok();
-        }
-        Self(child, all)
+impl Placing {
+    fn elsewhere(&self) {
+        let mut others = self.all;
+        others.unset(sched_getcpu());
+        // With one CPU the set is empty, which the kernel refuses.
+        sched_setaffinity(Some(self.child), &others).ok();
+    }
+
+    fn here(&self) {
+        let mut own = CpuSet::new();
+        own.set(sched_getcpu());
+        sched_setaffinity(Some(self.child), &own).ok();
     }
 }
 
-impl Drop for Apart {
+impl Drop for Placing {
     fn drop(&mut self) {
-        self.1.map(|all| sched_setaffinity(Some(self.0), &all));
+        sched_setaffinity(Some(self.child), &self.all).ok();
     }
 }
 

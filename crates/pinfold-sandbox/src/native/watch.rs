@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
+use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -15,6 +17,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags, statx};
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::thread::ThreadNameSpaceType;
 
 use super::plan::{Shield, mask};
@@ -112,6 +115,24 @@ impl Watch {
         Ok((!entry.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
             .then(|| FileType::from_raw_mode(entry.stx_mode.into())))
     }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.changes.take().map(|(queue, _)| abandon(queue));
+    }
+}
+
+/// Has the kernel close the queue, which takes 10 ms that even an exit would wait for. The queue is sent to a socket
+/// along with that socket itself, and closing the sender starts the collector of such cycles.
+fn abandon(queue: OwnedFd) -> io::Result<()> {
+    let (sender, receiver) = UnixStream::pair()?;
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+    let (sent, mut control) = ([queue.as_fd(), receiver.as_fd()], SendAncillaryBuffer::new(&mut space));
+    control.push(SendAncillaryMessage::ScmRights(&sent));
+    sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::DONTWAIT)?;
+    drop((queue, receiver, sender));
+    Ok(())
 }
 
 /// Listens to each folder on the way to a shield, from the top, so that one which is made meanwhile isn't missed.

@@ -111,7 +111,10 @@ impl<'a> Planner<'a> {
         // Rights can't be added to a running sandbox, so the right to write an awaited path is given to its folder,
         // where the read-only mount holds it back.
         let granted = above.granted | wanted | if awaits && !is_writable { Rights::WRITE } else { Rights::empty() };
-        let bits = self.abi.bits(granted - above.granted, is_folder);
+        // Landlock looks upwards until it has found each right. Those on `/` hold everywhere, so repeating them opens
+        // nothing, and ends the search at the workspace.
+        let repeated = if node.path == self.policy.workspace() { self.root.rights() } else { Rights::empty() };
+        let bits = self.abi.bits((granted - above.granted) | repeated, is_folder);
         if self.job.stage.as_ref().is_some_and(|stage| stage.has(&node.path)) {
             // These are other files than the host's.
             self.allow(&node.path, granted - above.granted, is_folder);
