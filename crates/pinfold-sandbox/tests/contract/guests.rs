@@ -35,7 +35,7 @@ fn inside(memory: &str, script: &str, arguments: &[&Path]) {
 }
 
 #[test]
-fn the_native_executors_limits_hold_under_cgroup_v2() {
+fn limits_hold_under_cgroup_v2() {
     // As root, and as a user to whom a tree is delegated.
     let script = "export PINFOLD_TEST_SLOWNESS=3 PINFOLD_TEST_MEANS='cgroup v2'
         tests='--exact native::memory_is_limited_for_the_whole_tree native::processes_are_limited native::cpu_is_limited'

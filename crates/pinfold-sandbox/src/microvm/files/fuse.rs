@@ -286,7 +286,9 @@ impl View {
         } else {
             stat.map_or(0, |it| it.st_size as u64)
         };
-        let own = stat
+        let original = node.original.as_deref().filter(|_| !matches!(item, Item::Host(_)));
+        let own = original
+            .or(stat.as_ref())
             .map(|it| [(it.st_mtime as u64, it.st_mtime_nsec as u32), (it.st_ctime as u64, it.st_ctime_nsec as u32)]);
         let [modified, changed] =
             node.touched.map(|time| [of_time(time); 2]).or(own).unwrap_or([of_time(self.started); 2]);

@@ -19,17 +19,23 @@ pub(super) type Name<'a> = (u64, &'a OsStr);
 
 impl View {
     /// An entry that is to change, in a folder whose mode allows that.
-    fn place(&mut self, (folder, name): Name<'_>) -> Result<(PathBuf, Option<Item>)> {
+    fn place(&self, (folder, name): Name<'_>) -> Result<(PathBuf, Option<Item>)> {
         let ((path, item), (holder, its)) = (self.find(folder, name)?, self.item(folder)?);
         its.kind().is_dir().then_some(()).ok_or(Errno::NOTDIR)?;
         (!self.layer.is_read_only(&path)).then_some(()).ok_or(Errno::ROFS)?;
         self.layer.permits(&holder, &its, Access::WRITE)?;
         self.layer.has_room(1, weight_of(&path))?;
-        self.nodes.get_mut(folder)?.touched = Some(SystemTime::now());
         Ok((path, item))
     }
 
-    fn vacancy(&mut self, name: Name<'_>) -> Result<PathBuf> {
+    /// Notes that the entry at `path` has changed, in its folder's times.
+    fn touch(&mut self, path: &Path) {
+        if let Some(folder) = path.parent().and_then(|folder| self.nodes.at(folder)) {
+            folder.touched = Some(SystemTime::now());
+        }
+    }
+
+    fn vacancy(&self, name: Name<'_>) -> Result<PathBuf> {
         let (path, item) = self.place(name)?;
         item.map_or(Ok(path), |_| Err(Errno::EXIST))
     }
@@ -46,6 +52,7 @@ impl View {
         self.warden.access_by(&leave).contains(access).then_some(()).ok_or(Errno::ACCESS)?;
         self.layer.put(&path, Some(item.clone()));
         self.warden.note(leave);
+        self.touch(&path);
         Ok((path, item))
     }
 
@@ -75,6 +82,7 @@ impl View {
     /// The content of a file that has been opened for writing. It may then have the `size` that follows from its last.
     pub(super) fn content(&mut self, node: u64, is_emptied: bool, size: impl FnOnce(u64) -> u64) -> Result<File> {
         self.nodes.get(node)?.granted.contains(Access::WRITE).then_some(()).ok_or(Errno::BADF)?;
+        self.nodes.get_mut(node)?.original = None;
         let (path, old) = self.item(node)?;
         let item = self.layer.detach(&path, old.clone(), is_emptied)?;
         let Item::File(blob, _) = &item else { return Err(Errno::INVAL) };
@@ -108,6 +116,7 @@ impl View {
             return Ok(());
         }
         let mut item = self.layer.detach(&path, item, false)?;
+        self.nodes.get_mut(node)?.original = None;
         if let (Item::File(_, own) | Item::Folder { mode: own, .. } | Item::Special(own), Some(mode)) =
             (&mut item, mode)
         {
@@ -130,6 +139,7 @@ impl View {
         self.nodes.link(node, &path)?;
         self.replace(node, &item).inspect_err(|_| self.nodes.unlink(&path, item.clone()))?;
         self.warden.note(leave);
+        self.touch(&path);
         Ok((path, item))
     }
 
@@ -149,6 +159,7 @@ impl View {
         self.layer.put(&path, None);
         self.nodes.unlink(&path, item);
         self.warden.forget(&path);
+        self.touch(&path);
         Ok(())
     }
 
@@ -176,6 +187,9 @@ impl View {
             weight += weight_of(&new);
             (new.as_os_str().len() < MAX_PATH).then_some(()).ok_or(Errno::NAMETOOLONG)?;
             self.layer.has_room(moved.len() + 1, weight)?;
+            if let (Item::Host(stat), Some(node)) = (&item, self.nodes.at(&old)) {
+                node.original = Some(Box::new(*stat));
+            }
             moved.push(match self.layer.detach(&old, item, false)? {
                 Item::Folder { mode, .. } => (old, new, Item::Folder { mode, is_opaque: false }),
                 item => (old, new, item),
@@ -189,6 +203,7 @@ impl View {
         replaced.into_iter().for_each(|item| self.nodes.unlink(&to, item));
         self.nodes.rename(&from, &to);
         leaves.into_iter().for_each(|leave| self.warden.note(leave));
+        [&from, &to].into_iter().for_each(|path| self.touch(path));
         Ok(())
     }
 }

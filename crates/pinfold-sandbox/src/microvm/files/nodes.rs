@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use pinfold_policy::Access;
+use rustix::fs::Stat;
 use rustix::io::{Errno, Result};
 
 use super::layer::{Item, beneath, weight_of};
@@ -26,6 +27,8 @@ pub(super) struct Node {
     pub granted: Access,
     /// When the run has last changed an entry of it.
     pub touched: Option<SystemTime>,
+    /// What the host said of it before a rename copied it. The guest may remember those times, so they must stay.
+    pub original: Option<Box<Stat>>,
     /// It stays the same when the file is copied to the layer or applied, since programs tell files apart by it.
     pub inode: u64,
     /// The guest's kernel remembers where a link leads, so one that has changed needs a new number.
@@ -66,6 +69,10 @@ impl Nodes {
         self.all.get_mut(&node).ok_or(Errno::STALE)
     }
 
+    pub(super) fn at(&mut self, path: &Path) -> Option<&mut Node> {
+        self.all.get_mut(self.named.get(path)?)
+    }
+
     /// The path of one that still has it.
     pub(super) fn path(&self, node: u64) -> Result<&Path> {
         Some(self.get(node)?).filter(|node| node.orphan.is_none()).map(|node| &*node.path).ok_or(Errno::NOENT)
@@ -82,7 +89,17 @@ impl Nodes {
         self.last += 1;
         let (path, inode, granted) = (Arc::<Path>::from(path), inode.unwrap_or(1 << 63 | self.last), Access::empty());
         self.named.insert(Arc::clone(&path), self.last);
-        let node = Node { path, others: Vec::new(), orphan: None, granted, touched: None, inode, target, given: 1 };
+        let node = Node {
+            path,
+            others: Vec::new(),
+            orphan: None,
+            granted,
+            touched: None,
+            original: None,
+            inode,
+            target,
+            given: 1,
+        };
         self.weight += node.weight();
         self.all.insert(self.last, node);
         Ok(self.last)

@@ -1,4 +1,4 @@
-//! Requests that no sound kernel would send.
+//! Requests without a guest, among them some that no sound kernel would send.
 
 #![allow(clippy::unwrap_used, clippy::indexing_slicing)]
 
@@ -58,6 +58,25 @@ fn a_name_is_one_step_and_a_file_is_read_only_once_it_is_open() {
         [OFlags::WRONLY, OFlags::RDONLY].iter().for_each(|how| drop(ask(view, OPEN, file, &how.bits().to_le_bytes())));
         assert_eq!(ask(view, READ, file, &read), expected);
     }
+}
+
+#[test]
+fn times_change_only_with_the_file() {
+    let site = Site::default();
+    site.write("docs/old/a", "a").shell("touch -d 2020-01-01 docs/old docs/old/a db; sleep 0.02");
+    let view = &mut view_of(&site);
+    let [top, db, folder, file] = ["", "db", "docs/old", "docs/old/a"].map(|it| look_up(view, &site.path(it)).unwrap());
+    let times =
+        |view: &mut View| [db, folder, file].map(|node| ask(view, GETATTR, node, &[]).unwrap()[40..76].to_vec());
+    let before = times(view);
+    ask(view, RENAME, top, &Record::default().u64s(&[top]).bytes(b"docs\0manual\0").0).unwrap();
+    ask(view, RMDIR, db, b"schema\0").unwrap_err();
+    assert_eq!(times(view), before);
+    ask(view, OPEN, file, &(OFlags::WRONLY | OFlags::TRUNC).bits().to_le_bytes()).unwrap();
+    for parent in [db, folder] {
+        ask(view, MKDIR, parent, &Record::default().u32s(&[0o755, 0]).bytes(b"new\0").0).unwrap();
+    }
+    assert!(times(view).iter().zip(&before).all(|(now, then)| now != then));
 }
 
 /// An operation, which of the known files it is on, and its arguments.
