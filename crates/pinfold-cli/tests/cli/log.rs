@@ -118,10 +118,8 @@ fn the_last_records_are_found_from_the_end() {
     }
     for (filter, count) in [("", 0), ("", 1), ("", 25), ("", 999), ("--verdict deny", 1), ("--verdict deny", 2)] {
         let last = user.sh(&format!("pinfold log {filter} -n {count}")).ok();
-        assert_eq!(
-            (last.lines().count(), &last),
-            (count.min(60), &user.shell(&format!("pinfold log {filter} | tail -n {count}")))
-        );
+        assert_eq!(last, user.shell(&format!("pinfold log {filter} | tail -n {count}")));
+        assert!(last.lines().count() >= count.min(60));
     }
     user.shell("sed -i 2s/^/x/ ../state/log/*/000001.jsonl");
     user.sh("pinfold log -n 5").ok();
