@@ -17,7 +17,7 @@ POLICY = """
 allow = ["file.read:.", "file.write:out", "exec", "db.read", "network:example.org"]
 ask = ["file.write:notes.txt", "network:ask.example.org"]
 deny = ["file:db/schema", "exec:git push", "db:salaries", { on = "tool:fetch", when = "args.url.endsWith('.zip')" }]
-approval.prompt = false
+approval.timeout = "50ms"
 servers.s = { command = ["python3", "liar.py"] }
 providers.model.url = "http://127.0.0.1:PORT"
 """
