@@ -17,6 +17,7 @@ fn start() -> (TcpListener, SocketAddr, Site) {
     let (site, provider) = (Site::default(), TcpListener::bind("127.0.0.1:0").unwrap());
     let policy = format!(
         "default = 'allow'\ndeny = ['file:db/schema']\nlog = {{ max_size = '1MB', keep = 2 }}
+         approval.timeout = '1ms'
          providers.model.url = 'http://{}'",
         provider.local_addr().unwrap()
     );

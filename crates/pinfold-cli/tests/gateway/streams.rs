@@ -132,6 +132,25 @@ fn a_stream_with_any_one_event_lost_or_repeated_lets_no_denied_call_through() {
 }
 
 #[test]
+fn a_call_with_a_part_that_cannot_be_read_is_not_passed_on_without_it() {
+    let gateway = Gateway::start(OPEN);
+    for api in APIS {
+        let stream = api.reply(true, &[read("docs/MARKED/a.md"), read("README.md")]);
+        assert_eq!(gateway.relay(api, Reply::new(&stream)).is(200).text(), stream);
+        let part = stream.lines().find(|line| line.contains("\"MARKED/\"")).unwrap();
+        let twice = part
+            .replace("\"delta\":{", "\"delta\":{\"a\":1,\"a\":1,")
+            .replace("\"delta\":\"", "\"delta\":1,\"delta\":\"");
+        for broken in [part.replace("\"MARKED/\"", "MARKED/"), twice] {
+            let seen = joined(&gateway.relay(api, Reply::new(stream.replace(part, &broken))).is(200).text());
+            // A response has the whole call once more, at its end.
+            assert_has!(seen, if api == Api::Responses { "docs/MARKED/a.md" } else { "a part of it can't be read" });
+            assert!(!seen.contains("docs/a.md") && seen.contains("README.md"), "{seen}");
+        }
+    }
+}
+
+#[test]
 fn each_copy_of_a_call_says_what_was_judged() {
     let gateway = Gateway::start(SCHEMA);
     let sse = |events: Value| events.as_array().unwrap().iter().map(|it| format!("data: {it}\n\n")).collect::<String>();

@@ -76,8 +76,16 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
 }
 
 impl Stream {
+    /// For an event that isn't understood. A call without one of its parts would be another call.
+    fn skip(&mut self, event: Event, out: &Outlet) {
+        if event.data().contains("partial_json") {
+            self.lanes.leave_a_gap();
+        }
+        send_if_harmless(out, event);
+    }
+
     pub(super) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
-        let Some(mut data) = Object::parse(event.data()) else { return send_if_harmless(out, event) };
+        let Some(mut data) = Object::parse(event.data()) else { return self.skip(event, out) };
         let (kind, index) = (event.kind(&data), data.number("index"));
         match kind.as_str() {
             "message_start" => {
@@ -96,7 +104,9 @@ impl Stream {
                 }
             }
             "content_block_delta" | "content_block_stop" => {
-                let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::parse) else { return };
+                let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::parse) else {
+                    return self.skip(event, out);
+                };
                 let (part, is_last) = (delta.get("partial_json"), kind == "content_block_stop");
                 let hosted = self.hosted.get_mut(&index);
                 // A client would add it to a call that has been judged.
@@ -123,7 +133,7 @@ impl Stream {
                 }
                 return send_if_harmless(out, event.revised(&data).unwrap_or(event));
             }
-            _ => return send_if_harmless(out, event),
+            _ => return self.skip(event, out),
         }
         self.release(false, turn, out).await;
     }
@@ -150,6 +160,7 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
     let streamed: Option<String> = parts.collect();
     let input = match (streamed.as_deref(), given) {
         _ if !lane.is_whole || is_left_out => Err(CUT),
+        _ if lane.has_a_gap => Err("a part of it can't be read"),
         (Some(""), Some(given)) => Ok(given),
         (Some(streamed), None) => Ok(streamed),
         _ => Err("its input can be read in two ways"),

@@ -45,6 +45,8 @@ pub(super) struct Lane {
     pub events: Vec<Event>,
     pub is_call: bool,
     pub is_whole: bool,
+    /// Whether an event that may have been a part of it was dropped.
+    pub has_a_gap: bool,
 }
 
 /// Calls that aren't whole yet, and what has started after them. Clients place a block by when it starts.
@@ -57,13 +59,17 @@ impl Lanes {
         if !is_call && self.0.is_empty() {
             return Some(event);
         }
-        self.0.push_back(Lane { index, events: vec![event], is_call, is_whole: false });
+        self.0.push_back(Lane { index, events: vec![event], is_call, is_whole: false, has_a_gap: false });
         None
     }
 
     /// The waiting block that has this index and hasn't ended.
     pub(super) fn open(&mut self, index: Option<u64>) -> Option<&mut Lane> {
         self.0.iter_mut().rfind(|lane| lane.index == index && !lane.is_whole)
+    }
+
+    pub(super) fn leave_a_gap(&mut self) {
+        self.0.iter_mut().filter(|lane| !lane.is_whole).for_each(|lane| lane.has_a_gap = true);
     }
 
     /// The first that needn't wait any more. If the reply `is_over`, none does.

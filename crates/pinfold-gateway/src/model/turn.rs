@@ -94,7 +94,7 @@ impl Turn {
         let text = text.map(|text| own.as_deref().unwrap_or(text)).map_err(str::to_owned);
         let read = |text| json::parse(text).map_err(|error| format!("its arguments aren't whole JSON: {error}"));
         let call = match text.clone().and_then(read) {
-            Ok(_) if tool.is_empty() => return self.refuse(tool, "it names no tool"),
+            Ok(_) if tool.is_empty() => return self.refuse(tool, "it names no tool, or a part of it can't be read"),
             Ok(arguments) => Call::new(tool, arguments),
             Err(why) => return self.refuse(tool, &why),
         };

@@ -145,6 +145,15 @@ fn says_something(json: &str) -> bool {
 }
 
 impl Stream {
+    /// For an event that isn't understood. A call without one of its parts would be another call.
+    fn skip(&mut self, event: &Event) {
+        for choice in self.choices.values_mut().filter(|_| CALLS.iter().any(|key| event.data().contains(key))) {
+            for call in choice.calls.iter_mut().map(|(_, call)| call).chain(&mut choice.function) {
+                spoil(call);
+            }
+        }
+    }
+
     pub(in crate::model) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
         if event.data().starts_with("[DONE]") {
             self.finish(turn, out).await;
@@ -154,16 +163,24 @@ impl Stream {
         if self.choices.len() == 1 && self.choices.values().all(|it| it.has_spoken) && is_mere_text(event.data()) {
             return send(out, event);
         }
-        let Some(mut chunk) = Object::parse(event.data()) else { return send_if_harmless(out, event) };
+        let Some(mut chunk) = Object::parse(event.data()) else {
+            self.skip(&event);
+            return send_if_harmless(out, event);
+        };
         turn.count(&chunk);
-        let Some(texts) = chunk.get("choices").and_then(json::items) else { return send_if_harmless(out, event) };
+        let Some(texts) = chunk.get("choices").and_then(json::items) else {
+            self.skip(&event);
+            return send_if_harmless(out, event);
+        };
         if texts.is_empty() && turn.hides_usage && chunk.get("usage").is_some() {
             return;
         }
         let mut fates = Vec::new();
         for text in &texts {
-            let Some(mut choice) = Object::parse(text) else { return };
-            let Some(mut delta) = choice.get("delta").map_or(Some(Object::default()), Object::parse) else { return };
+            let Some(mut choice) = Object::parse(text) else { return self.skip(&event) };
+            let Some(mut delta) = choice.get("delta").map_or(Some(Object::default()), Object::parse) else {
+                return self.skip(&event);
+            };
             let index = choice.number("index").unwrap_or_default();
             let state = self.choices.entry(index).or_default();
             let is_last = choice.get("finish_reason").is_some_and(says_something);
