@@ -27,8 +27,10 @@ fn subject(as_the_guests_root: bool) -> Option<Subject> {
 /// Runs a script that ends in some of these tests as the root of an emulated guest, where `$0` is their binary.
 fn inside(memory: &str, script: &str, arguments: &[&Path]) {
     let Some(s) = subject(true) else { return };
-    let start =
-        "mount -t tmpfs -o size=100% tmpfs /var/tmp; cd /var/tmp; export PINFOLD_TEST_STRICT=1 PATH=$PATH:/sbin";
+    // Their files are to be in the guest's memory, and a checkout under /var/tmp must stay in sight.
+    let start = r#"mkdir /dev/shm/host; mount --bind /var/tmp /dev/shm/host; mount -t tmpfs -o size=100% tmpfs /var/tmp
+        cd /var/tmp; export PINFOLD_TEST_STRICT=1 PATH=$PATH:/sbin; top=${0#/var/tmp/}; top=${top%%/*}
+        if [ "$top" ]; then mkdir "$top"; mount --bind "/dev/shm/host/$top" "$top"; fi"#;
     let mut job = Job { output: Output::Inherit, ..s.job(&["sh", "-ec", &format!("{start}\n{script}")]) };
     job.command.extend([&*current_exe().unwrap()].iter().chain(arguments).map(Into::into));
     s.run(&format!("{OPEN}\n[sandbox]\nmax_memory = '{memory}'\ntimeout = '12h'"), &job).ok();
