@@ -95,24 +95,34 @@ def test_the_package_is_sealed():
 
 HOST = """
 import os, sys, time, pinfold
-def inits():
-    ids = " ".join(open(f"/proc/self/task/{it}/children").read() for it in os.listdir("/proc/self/task")).split()
-    return [it for it in ids if open(f"/proc/{it}/cmdline").read() == "pinfold-init\\0"]
+def read(path):
+    try:
+        return open(path).read()
+    except OSError:
+        return ""
+def inits(thread=""):
+    tasks = [f"/proc/self/task/{it}" for it in os.listdir("/proc/self/task")]
+    ids = " ".join(read(f"{it}/children") for it in tasks if read(f"{it}/comm").startswith(thread)).split()
+    return [it for it in ids if read(f"/proc/{it}/cmdline") == "pinfold-init\\0"]
+def soon(find):
+    deadline = time.monotonic() + 15
+    while not (found := find()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
 def namespace(guard):
     return guard.run(["readlink", "/proc/self/ns/pid"]).stdout.strip()
 plain, guard = pinfold.Guard("pinfold.toml", prepare=False), pinfold.Guard("pinfold.toml")
 namespace(plain)
-assert len(os.listdir("/proc/self/task")) == 1 and not inits()
+# The kernel lists a thread for a moment after it has been joined.
+soon(lambda: len(os.listdir("/proc/self/task")) == 1)
+assert not inits()
 namespace(guard)
-while not inits():
-    time.sleep(0.01)
-spare = os.readlink(f"/proc/{inits()[0]}/ns/pid")
+spare = os.readlink(f"/proc/{soon(lambda: inits('pinfold-spare'))[0]}/ns/pid")
 if os.fork() == 0:
     sys.exit(namespace(guard) == spare)
 assert os.wait()[1] == 0 and namespace(guard) == spare
-while not inits():
-    time.sleep(0.01)
-print(inits()[0])
+print(soon(lambda: inits("pinfold-spare"))[0])
 """
 
 
