@@ -77,15 +77,17 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
 
 impl Stream {
     /// For an event that isn't understood. A call without one of its parts would be another call.
-    fn skip(&mut self, event: Event, out: &Outlet) {
+    fn skip(&mut self, event: &Event) {
         if event.data().contains("partial_json") {
             self.lanes.leave_a_gap();
         }
-        send_if_harmless(out, event);
     }
 
     pub(super) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
-        let Some(mut data) = Object::parse(event.data()) else { return self.skip(event, out) };
+        let Some(mut data) = Object::parse(event.data()) else {
+            self.skip(&event);
+            return send_if_harmless(out, event);
+        };
         let (kind, index) = (event.kind(&data), data.number("index"));
         match kind.as_str() {
             "message_start" => {
@@ -105,7 +107,7 @@ impl Stream {
             }
             "content_block_delta" | "content_block_stop" => {
                 let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::parse) else {
-                    return self.skip(event, out);
+                    return self.skip(&event);
                 };
                 let (part, is_last) = (delta.get("partial_json"), kind == "content_block_stop");
                 let hosted = self.hosted.get_mut(&index);
@@ -133,7 +135,10 @@ impl Stream {
                 }
                 return send_if_harmless(out, event.revised(&data).unwrap_or(event));
             }
-            _ => return self.skip(event, out),
+            _ => {
+                self.skip(&event);
+                return send_if_harmless(out, event);
+            }
         }
         self.release(false, turn, out).await;
     }
