@@ -132,8 +132,17 @@ pub fn is_apart(options: &str) -> bool {
 /// Waits for something that another process does. The deadline only keeps a failure from hanging.
 #[track_caller]
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
+    once_there(what, || has_happened().then_some(()));
+}
+
+/// Like [`eventually`], and gives what was found, which a second look might not find again.
+#[track_caller]
+pub fn once_there<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(60) * slowness();
-    while !has_happened() {
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(5));
     }

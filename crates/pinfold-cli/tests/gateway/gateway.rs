@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::{LazyLock, OnceLock};
 
-use pinfold_testkit::eventually;
 use pinfold_testkit::user::{Background, User};
+use pinfold_testkit::{eventually, once_there};
 use serde_json::{Value, json};
 
 use crate::http::{Message, Provider, Reply, request};
@@ -97,8 +97,8 @@ impl Gateway {
     /// Waits until a call is in the queue, and answers it. `how` is `approve` or `reject`.
     pub fn answer(&self, how: &str) {
         let waiting = || self.api("GET /v1/approvals", self.operator(), Value::Null)["approvals"][0]["id"].clone();
-        eventually("a call waits", || !waiting().is_null());
-        self.api(&format!("POST /v1/approvals/{}/{how}", waiting().as_str().unwrap()), self.operator(), Value::Null);
+        let id = once_there("a call waits", || waiting().as_str().map(str::to_owned));
+        self.api(&format!("POST /v1/approvals/{id}/{how}"), self.operator(), Value::Null);
     }
 
     /// What the client gets when the provider gives this reply.

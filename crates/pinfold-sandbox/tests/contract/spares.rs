@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pinfold_policy::SafetyPolicy;
 use pinfold_sandbox::{Executor, ExecutorError, Feature, Job, Native, Outcome, Spares};
-use pinfold_testkit::{assert_has, eventually, is_root};
+use pinfold_testkit::{assert_has, eventually, is_root, once_there};
 
 use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE, denying};
 
@@ -46,14 +46,14 @@ impl Host {
     fn prepare(&self, policy: &SafetyPolicy) -> String {
         let before = inits();
         self.sh(policy, "true").ok();
-        let new = || inits().into_iter().find(|id| !before.contains(id) && self.is_its(id));
-        eventually("a spare stands", || new().is_some());
-        new().unwrap()
+        once_there("a spare stands", || inits().into_iter().find(|id| !before.contains(id) && self.is_its_spare(id)))
     }
 
-    fn is_its(&self, init: &str) -> bool {
-        let mounts = std::fs::read_to_string(format!("/proc/{init}/mountinfo")).unwrap_or_default();
-        mounts.contains(self.0.workspace.to_str().unwrap())
+    /// The process 1 of the run that has just returned may still be exiting, but it has no child.
+    fn is_its_spare(&self, init: &str) -> bool {
+        let read = |file: &str| std::fs::read_to_string(format!("/proc/{init}/{file}")).unwrap_or_default();
+        read("mountinfo").contains(self.0.workspace.to_str().unwrap())
+            && !read(&format!("task/{init}/children")).is_empty()
     }
 }
 
