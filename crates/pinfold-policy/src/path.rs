@@ -68,7 +68,7 @@ impl ResolvedPath {
         }
         let whole = base.join(path);
         let spelled = normalize(&whole);
-        if is_standard_stream(&whole) {
+        if is_standard_stream(&whole) || follow_last && is_direct(&whole, known) {
             return Ok(Self::real(spelled));
         }
         let mut pending: Vec<Cow<'_, OsStr>> = names(&whole).rev().map(Cow::Borrowed).collect();
@@ -105,6 +105,24 @@ impl ResolvedPath {
         }
         Ok(Self { spelled, real, via })
     }
+}
+
+/// Whether the kernel says in one lookup that `path` leads where it is spelled, as far as it exists. Name by name, that
+/// takes a system call for each that isn't `known`.
+#[cfg(target_os = "linux")]
+fn is_direct(path: &Path, known: &Path) -> bool {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    use rustix::io::Errno;
+    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    known == Path::new("/")
+        && path.is_absolute()
+        && names(path).all(|name| name != "..")
+        && matches!(open(), Ok(_) | Err(Errno::NOENT | Errno::NOTDIR))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_direct(_: &Path, _: &Path) -> bool {
+    false
 }
 
 /// These lead to whatever the calling process has open, which says nothing about the tool's process.

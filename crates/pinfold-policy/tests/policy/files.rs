@@ -1,4 +1,6 @@
-use pinfold_policy::Caller;
+use std::path::Path;
+
+use pinfold_policy::{Caller, ResolvedPath};
 use pinfold_testkit::{Site, assert_has, need};
 
 use crate::{decide, expect, expect_as, load};
@@ -58,6 +60,30 @@ fn an_allow_goes_by_where_a_path_leads_and_a_deny_by_either() {
         allow file.read:src/main.py",
     );
     assert_has!(decide(&policy, "file.read:docs/tables/users.sql").reason, "(reached as docs/tables/users.sql)");
+}
+
+#[test]
+fn a_link_is_followed_wherever_it_stands_and_whether_or_not_the_rest_exists() {
+    let site = Site::default();
+    site.link("link", "db/schema").link("src/dangling", "../db/new").link("src/file", "../README.md");
+    for (path, real) in [
+        ("src//./main.py", "src/main.py"),
+        ("src/new/deep.py", "src/new/deep.py"),
+        ("README.md/below", "README.md/below"),
+        ("link/", "db/schema"),
+        ("link/new/deep.sql", "db/schema/new/deep.sql"),
+        ("src/dangling", "db/new"),
+        ("src/dangling/deep", "db/new/deep"),
+        ("src/file/below", "README.md/below"),
+        ("absent/../link/users.sql", "db/schema/users.sql"),
+        ("README.md/../link", "db/schema"),
+    ] {
+        assert_eq!(
+            ResolvedPath::resolve(&site.workspace, Path::new(path)).unwrap().as_path(),
+            site.path(real),
+            "{path}"
+        );
+    }
 }
 
 #[test]
