@@ -66,6 +66,12 @@ impl Forms {
         rest.windows(2).position(may_end).map_or(text.len(), |skipped| at + 1 + skipped)
     }
 
+    /// Whether any form starts in `text`.
+    pub(super) fn has_a_start(&self, text: &[u8]) -> bool {
+        let mut places = std::iter::successors(Some(0), |at| (*at < text.len()).then(|| self.next_after(text, *at)));
+        places.any(|at| text.get(..at).and_then(|before| self.started_by(before)).is_some())
+    }
+
     /// The number of the form whose start `text` ends in.
     pub(super) fn started_by(&self, text: &[u8]) -> Option<usize> {
         let fits = |(start, number): &&(&str, usize)| {

@@ -81,8 +81,16 @@ impl Secrets {
         }
     }
 
+    /// Whether nothing in `text` even starts like a secret, which is quick to tell and true of most.
+    pub fn are_surely_absent(&self, text: &str) -> bool {
+        self.own.is_empty() && (!self.has_known_forms || !text.contains('%') && !FORMS.has_a_start(text.as_bytes()))
+    }
+
     /// `text` without its secrets. A word that is one when percent-decoded goes whole.
     pub fn redact(&self, text: &str) -> String {
+        if self.are_surely_absent(text) {
+            return text.to_owned();
+        }
         let clean = String::from_utf8(self.redactor().pass(text.as_bytes(), true));
         let clean = clean.unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned());
         if !clean.contains('%') || self.find(&clean).is_none() {
@@ -98,6 +106,9 @@ impl Secrets {
 
     /// What kind of secret `text` holds that no call may send, as it stands or percent-encoded.
     pub fn find(&self, text: &str) -> Option<&'static str> {
+        if self.are_surely_absent(text) {
+            return None;
+        }
         let mut redactor = Redactor { skips_logins: true, ..self.redactor() };
         redactor.pass(text.as_bytes(), true);
         if text.contains('%') {

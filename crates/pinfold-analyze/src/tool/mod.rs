@@ -207,8 +207,8 @@ impl<'r, 'a> Reading<'r, 'a> {
                 _ => self.findings.unseen(capability),
             }
         }
-        let why = format!("It isn't clear what {} does; `capabilities` under [tools] can say", text::quote(name));
         for capability in self.tool.doubts.iter().filter(|capability| !self.covered.contains(capability)) {
+            let why = format!("It isn't clear what {} does; `capabilities` under [tools] can say", text::quote(name));
             self.findings.possibly(|findings| findings.unseen_since(*capability, &why));
         }
     }

@@ -83,7 +83,9 @@ impl Reading<'_, '_> {
             return self.findings.url(value, FileRead);
         }
         let (path, folder) = (self.plain(if value.is_empty() { "." } else { value }), self.process.folder.clone());
-        let exists = files::locate(folder.as_deref(), &path).is_some_and(|path| path.symlink_metadata().is_ok());
+        let is_absent = || files::locate(folder.as_deref(), &path).is_none_or(|path| path.symlink_metadata().is_err());
+        let is_glob = path.contains(['*', '?', '[', '{']) && is_absent();
+        let is_unexpanded = (path.starts_with(['$', '~']) || path.starts_with("file:")) && is_absent();
         let others = folder.as_deref().map_or(Some(Vec::new()), |folder| {
             let own = self.findings.resolve(&folder.join(self.plain(value))).ok().map(|it| it.as_path().to_owned());
             spellings::of(value, (folder, own), |it| self.plain(it))
@@ -95,11 +97,11 @@ impl Reading<'_, '_> {
         for capability in capabilities(used).filter(|capability| !only_views || *capability == FileRead) {
             let is_tree = used.is_tree || capability == FileDelete || self.has_flag(&["recurs"]);
             let tree = self.selection(used, capability);
-            if !exists && path.contains(['*', '?', '[', '{']) {
+            if is_glob {
                 self.glob(capability, folder.as_deref(), &path, &Selection { is_names_only: false, ..tree.clone() });
             }
             self.reach(capability, &path, is_tree, filters, &tree);
-            if !exists && (path.starts_with(['$', '~']) || path.starts_with("file:")) {
+            if is_unexpanded {
                 self.findings.unseen(capability);
             }
             for other in &others {

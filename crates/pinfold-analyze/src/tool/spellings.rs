@@ -15,6 +15,11 @@ pub(super) fn of(
     (folder, own): (&Path, Option<PathBuf>),
     plain: impl Fn(&str) -> String,
 ) -> Option<Vec<PathBuf>> {
+    let is_ordinary = |byte: u8| byte.is_ascii_alphanumeric() || b"/._-".contains(&byte);
+    let leads_plainly = own.as_ref().is_none_or(|own| !own.as_os_str().as_encoded_bytes().contains(&b'%'));
+    if value.bytes().all(is_ordinary) && !value.contains("..") && leads_plainly {
+        return Some(Vec::new());
+    }
     let place = |spelling: &str| folder.join(plain(spelling));
     let real = |spelling: &str| Some(ResolvedPath::resolve(folder, &place(spelling)).ok()?.as_path().to_owned());
     let (mut all, mut places) = (vec![value.to_owned()], Vec::new());

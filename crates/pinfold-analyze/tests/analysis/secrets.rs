@@ -103,11 +103,12 @@ fn a_stream_gives_the_same_however_it_is_cut() {
     let streams = (
         proptest::collection::vec(proptest::sample::select(parts), 1..6),
         proptest::collection::vec(1..40_usize, 1..20),
+        proptest::sample::select(vec![secrets(), Secrets::new(true, &[]), Secrets::for_the_log(&[])]),
     );
     let mut runner =
         TestRunner::new(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() });
-    let property = |(parts, cuts): (Vec<String>, Vec<usize>)| {
-        let (text, mut redactor, mut clean) = (parts.join(" ; "), secrets().redactor(), Vec::new());
+    let property = |(parts, cuts, secrets): (Vec<String>, Vec<usize>, Secrets)| {
+        let (text, mut redactor, mut clean) = (parts.join(" ; "), secrets.redactor(), Vec::new());
         let (mut rest, mut cuts) = (text.as_bytes(), cuts.iter().cycle());
         while let Some(chunk) =
             rest.split_off(..rest.len().min(*cuts.next().unwrap())).filter(|chunk| !chunk.is_empty())
@@ -115,7 +116,7 @@ fn a_stream_gives_the_same_however_it_is_cut() {
             clean.extend(redactor.pass(chunk, false));
         }
         clean.extend(redactor.pass(&[], true));
-        prop_assert_eq!(String::from_utf8(clean).unwrap(), secrets().redact(&text));
+        prop_assert_eq!(String::from_utf8(clean).unwrap(), secrets.redact(&text));
         Ok(())
     };
     runner.run(&streams, property).unwrap();
