@@ -64,11 +64,9 @@ impl Drop for Locked {
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    let (mut text, digits) = (String::with_capacity(2 * bytes.len()), bytes.iter().flat_map(|it| [it >> 4, it & 15]));
+    text.extend(digits.filter_map(|digit| char::from_digit(digit.into(), 16)));
+    text
 }
 
 /// 32 hexadecimal digits that stand for these parts, in this order.

@@ -19,7 +19,7 @@ mod trust;
 pub use approval::{Approval, ApprovalState};
 pub use disk::{digest, private_folder};
 pub use ledger::{Ledger, Meter, Shortage};
-pub use log::{Fault, Log, LogFiles, Reader, Rotation, Verification};
+pub use log::{Draft, Fault, Log, LogFiles, Reader, Receipt, Rotation, Verification, Writer};
 pub use postgres::Postgres;
 pub use sqlite::Sqlite;
 pub use store::{Owner, Store, StoreError, Time, Transaction, Wanted, later, show_time};

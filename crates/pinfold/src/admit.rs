@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pinfold_policy::{Decision, Policy, Resource, Terms, Verdict};
 use pinfold_store::{Approval, Meter, StoreError, Time, later};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
+use crate::audit::Findings;
 use crate::guard::Guard;
 use crate::memory::{Books, Stored, new_id};
 use crate::meters::{self, Claim};
@@ -83,7 +83,7 @@ impl Guard {
         admitted.unwrap_or_else(|error| {
             let refusal = unrecorded(&error);
             // The log may well work where the store doesn't.
-            self.log_decision(&id, case, &refusal, json!({})).ok();
+            self.log_refusal(&id, case, &refusal).ok();
             Admission::Refused(refusal.into())
         })
     }
@@ -91,7 +91,7 @@ impl Guard {
     /// Makes a denial of an `ask` that has waited in vain.
     pub(crate) fn give_up(&self, id: &str, case: Case<'_>, decision: &mut Decision) -> Stored<()> {
         (decision.verdict, decision.reason) = (Verdict::Deny, format!("nobody answered in time: {}", decision.reason));
-        self.log_decision(id, case, decision, json!({}))
+        self.log_refusal(id, case, decision)
     }
 
     /// One transaction. If the record can't be written, nothing is charged.
@@ -143,8 +143,13 @@ impl Guard {
             .map(|(used, root)| format!("{used}:{}", pinfold_policy::shorten(root, self.workspace()).display()))
             .collect();
         let possible: Vec<_> = review.conduct.possible.iter().map(|capability| capability.name()).collect();
-        let more = json!({ "trees": trees, "possible": possible, "opaque": review.conduct.opaque, "locks": locks.then_some(true) });
-        self.log_decision(id, case, &review.decision, more)?;
+        let more = Findings { trees, possible, opaque: review.conduct.opaque.as_deref(), locks };
+        let receipt = self.post_decision(id, case, &review.decision, more)?;
+        // Where nothing is counted, no commit depends on the record.
+        match case.manner.unconfirmed.filter(|_| !books.are_open()) {
+            Some(place) => place.set(Some(receipt)),
+            None => receipt.confirm()?,
+        }
         books.close()?;
         Ok(match ticket {
             Some(ticket) => (Admission::Allowed(review.into(), ticket), None),

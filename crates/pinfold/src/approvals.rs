@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinfold_store::{Approval, ApprovalState, Owner, Rotation, Time, Wanted, later, show_time};
+use pinfold_store::{Approval, ApprovalState, Owner, Rotation, Time, Wanted, Writer, later, show_time};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -110,7 +110,10 @@ impl Guard {
         let record = json!({ "approval": id, "answer": state, "agent": agent, "tool": tool, "asked": asked, "by": self.operator() });
         match *workspace == self.memory.workspace {
             true => self.log("approval", record)?,
-            false => self.log_to(&*self.memory.store()?.log(workspace), Rotation::NEVER, "approval", record)?,
+            false => {
+                let theirs = Writer::new(self.memory.store()?.log(workspace), Rotation::NEVER);
+                theirs.post(self.draft("approval", record)?).confirm()?;
+            }
         }
         books.close()?;
         Ok(Some(approval))

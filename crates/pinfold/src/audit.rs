@@ -1,8 +1,11 @@
 //! What goes into the audit log, and reading it back.
 
+use std::borrow::Cow;
+
 use pinfold_analyze::REDACTED;
-use pinfold_policy::Decision;
-use pinfold_store::{Log, Reader, Rotation, Verification};
+use pinfold_policy::{Caller, Decision};
+use pinfold_store::{Draft, Reader, Receipt, Verification};
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::error::Error;
@@ -18,6 +21,35 @@ const PROGRAMS: [&str; 6] = ["command", "cmd", "code", "script", "sql", "query"]
 /// Parts of the names of arguments whose values are secrets, whatever they look like.
 const SECRET_NAMES: [&str; 8] =
     ["password", "passwd", "passphrase", "secret", "token", "apikey", "privatekey", "authorization"];
+
+/// The fields of a `decision`.
+#[derive(Serialize)]
+struct Decided<'a> {
+    id: &'a str,
+    agent: &'a str,
+    session: &'a str,
+    tool: Option<&'a str>,
+    arguments: &'a Value,
+    folder: Cow<'a, str>,
+    sandboxed: bool,
+    #[serde(flatten)]
+    decision: &'a Decision,
+    #[serde(flatten)]
+    more: Findings<'a>,
+}
+
+/// What the analysis of a call has found besides its effects.
+#[derive(Default, Serialize)]
+pub(crate) struct Findings<'a> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trees: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub possible: Vec<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opaque: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub locks: bool,
+}
 
 /// Reads the audit log from its start. At its end it gives `None`, and later on what has been added since.
 #[derive(Debug)]
@@ -44,33 +76,48 @@ impl Guard {
     }
 
     pub(crate) fn log(&self, kind: &str, record: Value) -> Stored<()> {
-        let rotation =
-            Rotation { max_size: self.upkeep.log_size, keep: self.upkeep.log_files, sync: self.upkeep.syncs_log };
-        self.log_to(self.memory.log()?, rotation, kind, record)
+        self.memory.writer()?.post(self.draft(kind, record)?).confirm()
     }
 
-    pub(crate) fn log_to(&self, log: &dyn Log, rotation: Rotation, kind: &str, record: Value) -> Stored<()> {
+    pub(crate) fn draft(&self, kind: &str, record: Value) -> Stored<Draft> {
         let mut fields = if let Value::Object(fields) = record { fields } else { Map::new() };
         fields.retain(|name, value| name == "effects" || value.as_array().is_none_or(|list| !list.is_empty()));
         // A user's pattern mustn't take pinfold's own words or numbers for a secret.
         let is_own = |name: &str| ["id", "approval", "verdict", "status", "usage", "rule"].contains(&name);
-        fields.iter_mut().filter(|(name, _)| !is_own(name)).for_each(|(_, value)| *value = self.for_the_record(value));
-        log.append(kind, &fields, self.memory.now(), rotation)
+        fields.iter_mut().filter(|(name, _)| !is_own(name)).for_each(|(_, value)| {
+            if !self.is_fit(value) {
+                *value = self.for_the_record(value);
+            }
+        });
+        Draft::new(kind, &fields, self.memory.now())
     }
 
-    /// `more` is what else the analysis has found.
-    pub(crate) fn log_decision(&self, id: &str, case: Case<'_>, decision: &Decision, more: Value) -> Stored<()> {
-        let caller = case.caller;
-        let mut fields = json!({
-            "id": id, "agent": caller.agent, "session": self.session, "tool": caller.tool, "arguments": caller.arguments,
-            "folder": case.folder.to_string_lossy(), "sandboxed": caller.sandboxed,
-        });
-        for part in [json!(decision), more] {
-            if let (Some(fields), Value::Object(mut part)) = (fields.as_object_mut(), part) {
-                fields.append(&mut part);
-            }
+    /// Puts a decision in the log's queue. `more` is what else the analysis has found.
+    pub(crate) fn post_decision(
+        &self,
+        id: &str,
+        case: Case<'_>,
+        decision: &Decision,
+        more: Findings<'_>,
+    ) -> Stored<Receipt> {
+        let Caller { agent, tool, arguments, sandboxed, .. } = case.caller;
+        let (session, folder) = (self.session.as_str(), case.folder.to_string_lossy());
+        let record = Decided { id, agent, session, tool, arguments, folder, sandboxed, decision, more };
+        Ok(self.memory.writer()?.post(self.draft("decision", json!(record))?))
+    }
+
+    /// Logs a refusal that the rules haven't made.
+    pub(crate) fn log_refusal(&self, id: &str, case: Case<'_>, refusal: &Decision) -> Stored<()> {
+        self.post_decision(id, case, refusal, Findings::default())?.confirm()
+    }
+
+    /// Whether it is plain at a glance that `value` may be logged as it is.
+    fn is_fit(&self, value: &Value) -> bool {
+        match value {
+            Value::Null | Value::Bool(_) => true,
+            Value::String(text) => text.len() <= MAX_TEXT && self.log_secrets.are_surely_absent(text),
+            _ => false,
         }
-        self.log("decision", fields)
     }
 
     /// `value` without its secrets, and cut short where it is long.
@@ -132,7 +179,12 @@ impl Guard {
 
     /// A reason quotes the call, and goes back to the model.
     pub(crate) fn redact_decision(&self, mut decision: Decision) -> Decision {
-        for text in decision.effects.iter_mut().chain([&mut decision.reason]) {
+        for text in decision
+            .effects
+            .iter_mut()
+            .chain([&mut decision.reason])
+            .filter(|text| !self.secrets.are_surely_absent(text))
+        {
             *text = self.secrets.redact(text);
         }
         decision

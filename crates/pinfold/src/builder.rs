@@ -124,7 +124,7 @@ impl Builder {
         Ok(Guard {
             file: file.as_deref().and_then(Path::file_name).map(|name| policy.workspace().join(name)),
             enforced: policy.observed().map(|_| Arc::new(policy.as_enforced())),
-            memory: Memory::new(&policy, self.clock, store),
+            memory: Memory::new(&policy, &upkeep, self.clock, store),
             counting,
             operator: None,
             voucher,

@@ -66,7 +66,7 @@ impl Guard {
         let none = || Error::Input("there is no pinfold.toml here or above; `pinfold init` writes one".to_owned());
         adoption::adopt(&self.policy, self.file.as_ref().ok_or_else(none)?)?;
         self.is_adopted = true;
-        self.memory = Memory::new(&self.policy, Some(self.memory.clock()), Choice::Shared);
+        self.memory = Memory::new(&self.policy, &self.upkeep, Some(self.memory.clock()), Choice::Shared);
         Ok(())
     }
 

@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use pinfold_policy::{Had, Past, Policy, Terms};
-use pinfold_store::{Ledger, Log, Owner, Postgres, Sqlite, Store, StoreError, Time};
+use pinfold_policy::{Had, Past, Policy, Terms, Upkeep};
+use pinfold_store::{Ledger, Log, Owner, Postgres, Rotation, Sqlite, Store, StoreError, Time, Writer};
 
 pub(crate) type Stored<T> = Result<T, StoreError>;
 pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -18,7 +18,7 @@ pub(crate) struct Memory {
     /// The workspace, as the store and the log know it.
     pub workspace: String,
     /// Neither is touched before it is needed.
-    kept: Stored<(Arc<dyn Store>, Arc<dyn Log>)>,
+    kept: Stored<(Arc<dyn Store>, Arc<Writer>)>,
     /// Whether there is a store, even if it can't be used.
     has_store: bool,
     clock: Clock,
@@ -51,7 +51,7 @@ impl fmt::Debug for Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(policy: &Policy, clock: Option<Clock>, choice: Choice) -> Self {
+    pub(crate) fn new(policy: &Policy, upkeep: &Upkeep, clock: Option<Clock>, choice: Choice) -> Self {
         let (machine, database) = (policy.machine(), policy.database(choice == Choice::Shared));
         let is_refused = choice == Choice::Unadopted && database.is_none() && policy.database(true).is_some();
         let store: Stored<Arc<dyn Store>> = match (&database, &machine.state) {
@@ -67,7 +67,8 @@ impl Memory {
         };
         let has_store = database.is_some() || store.is_ok();
         let workspace = database.map_or_else(|| policy.workspace().to_string_lossy().into_owned(), |(_, name)| name);
-        let kept = store.map(|store| (Arc::clone(&store), store.log(&workspace)));
+        let rotation = Rotation { max_size: upkeep.log_size, keep: upkeep.log_files, sync: upkeep.syncs_log };
+        let kept = store.map(|store| (Arc::clone(&store), Writer::new(store.log(&workspace), rotation)));
         Self { workspace, kept, has_store, clock: clock.unwrap_or_else(|| Arc::new(SystemTime::now)) }
     }
 
@@ -84,7 +85,11 @@ impl Memory {
     }
 
     pub(crate) fn log(&self) -> Stored<&dyn Log> {
-        self.kept.as_ref().map(|(_, log)| &**log).map_err(Clone::clone)
+        self.writer().map(|writer| writer.log())
+    }
+
+    pub(crate) fn writer(&self) -> Stored<&Arc<Writer>> {
+        self.kept.as_ref().map(|(_, writer)| writer).map_err(Clone::clone)
     }
 
     /// Whether nothing has been stored yet.
@@ -128,6 +133,10 @@ impl<'a> Books<'a> {
             }
         };
         Ok(self.open.insert(ledger))
+    }
+
+    pub(crate) fn are_open(&self) -> bool {
+        self.open.is_some()
     }
 
     /// Keeps what has been changed, and lets others have their turn.

@@ -1,6 +1,6 @@
 //! Judges a call by the rules, the agent's past and the secrets in it. Nothing is changed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use pinfold_policy::{
     Caller, Capability, Conduct, Decision, Had, Past, Policy, Question, Reach, SafetyPolicy, Verdict,
 };
 use pinfold_sandbox::Control;
+use pinfold_store::Receipt;
 use serde_json::Value;
 
 use crate::guard::Guard;
@@ -37,6 +38,8 @@ pub(crate) struct Manner<'a> {
     pub objection: Option<&'a str>,
     /// What can take the call back while it waits.
     pub control: Option<&'a Control>,
+    /// Where the record's receipt may be left, for a caller that confirms it before it acts on the verdict.
+    pub unconfirmed: Option<&'a Cell<Option<Receipt>>>,
 }
 
 pub(crate) struct Unreviewed {

@@ -138,6 +138,27 @@ fn the_other_kinds_of_call_are_judged_alike() {
 }
 
 #[test]
+fn calls_that_come_together_pass_only_once_each_is_logged() {
+    let gateway = Gateway::start(OPEN);
+    let passing = || {
+        let at_once = |(api, streams): (Api, bool)| {
+            let reply = api.reply(streams, &[read("README.md")]);
+            (0..8).for_each(|_| gateway.provider.will(Reply::new(&reply)));
+            let asked = [(); 8].map(|()| send(gateway.port, &api.route(), &[], api.request(streams).to_string()));
+            asked.map(|connection| (response(connection).is(200).text(), reply.clone()))
+        };
+        let (passed, denied): (Vec<_>, _) = ways().flat_map(at_once).partition(|(seen, sent)| seen == sent);
+        denied.iter().for_each(|(seen, _)| assert_has!(seen, "state or log can't be used"));
+        passed.len()
+    };
+    gateway.user.write("../state/log", "in the way");
+    assert_eq!(passing(), 0);
+    gateway.user.shell("rm ../state/log");
+    assert_eq!((passing(), gateway.user.records("decision").len()), (48, 48));
+    gateway.user.sh("pinfold log verify").ok();
+}
+
+#[test]
 fn an_ask_waits_on_a_live_connection_for_its_answer() {
     let gateway = Gateway::start(ASKING);
     for (api, streams) in ways() {

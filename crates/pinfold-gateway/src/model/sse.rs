@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use crate::MAX_MESSAGE;
 use crate::json::Object;
 
@@ -30,7 +32,7 @@ impl Event {
     }
 
     fn read(text: String) -> Self {
-        let (mut event, mut at, mut data, mut is_plain) = (Self::default(), 0, Vec::new(), true);
+        let (mut event, mut at, mut data, mut is_plain) = (Self::default(), 0, SmallVec::<[_; 1]>::new(), true);
         for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()) {
             let line = text.get(at..end).unwrap_or_default();
             let (field, value) = line.split_once(':').unwrap_or((line, ""));

@@ -104,9 +104,12 @@ impl Toolsets {
     }
 
     pub(super) fn get(&self, agent: &str, lists: &[&str]) -> Option<Arc<Toolset>> {
-        let hash = self.hasher.hash_one((agent, lists));
-        let found = lock(&self.known).0.get(&hash).cloned();
-        found.filter(|set| set.agent == agent && set.lists == lists)
+        let is_it = |set: &Arc<Toolset>| set.agent == agent && set.lists == lists;
+        let latest = self.latest.read().ok().and_then(|latest| latest.iter().find(|set| is_it(set)).cloned());
+        latest.or_else(|| {
+            let hash = self.hasher.hash_one((agent, lists));
+            lock(&self.known).0.get(&hash).cloned().filter(is_it)
+        })
     }
 
     /// Classifies a new set. `seen` is told what each tool can do.

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use pinfold::entry::{Admitted, Entry, Offer, digest};
 use pinfold::{Call, Classification, Decision, Guard, Verdict};
 use tokio::sync::{Semaphore, watch};
@@ -91,12 +92,19 @@ impl Gateway {
         let entry = Entry(offer.guard());
         let deadline = Instant::now() + entry.patience();
         let is_small = serde_json::to_writer([0; MAX_INLINE].as_mut_slice(), &call.arguments).is_ok();
+        // The text before the call goes out first, since to judge may take a while.
+        give_way().await;
         loop {
             let loaded = self.loaded();
             let provider = provider.map(|it| loaded.providers.get(&it.name));
             let (latest, wraps) = provider.flatten().map_or((&loaded.judging, false), |it| (&it.guard, it.wraps));
             let admit = || offer.under(latest).as_ref().unwrap_or(offer).admit(call, wraps);
-            let mut admitted = if is_small { admit() } else { blocking(admit) };
+            let provisional = if is_small { admit() } else { blocking(admit) };
+            if provisional.is_queued() {
+                // The calls that have come meanwhile are judged too, and all are logged in one write.
+                give_way().await;
+            }
+            let mut admitted = provisional.confirm();
             let decision = &mut admitted.authorization.decision;
             if decision.verdict != Verdict::Ask || !*waits {
                 return admitted;
@@ -118,4 +126,9 @@ impl Gateway {
         }
         false
     }
+}
+
+/// Lets all else that is ready on this thread run. A bare yield wouldn't, since hyper polls again without being woken.
+async fn give_way() {
+    FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }

@@ -21,7 +21,8 @@ use tokio::time::{sleep, timeout};
 use crate::buffer::{self, Buffer};
 use crate::{MAX_MESSAGE, lock};
 
-/// How much is gathered for one write to a client, in bytes.
+/// How much is gathered for one write to a client, as a rule and at most, in bytes.
+const USUAL_WRITE: usize = 4 << 10;
 const MAX_UNSENT: usize = 32 << 10;
 /// How long a body may take to come.
 const BODY_TIME: Duration = Duration::from_mins(2);
@@ -114,7 +115,11 @@ impl Outlet {
     }
 
     pub(crate) fn send(&self, bytes: impl AsRef<[u8]>) {
-        lock(&self.0).extend_from_slice(bytes.as_ref());
+        let mut unsent = lock(&self.0);
+        if unsent.is_empty() {
+            unsent.reserve(USUAL_WRITE);
+        }
+        unsent.extend_from_slice(bytes.as_ref());
     }
 
     /// Lets the client have what has been sent, if that is much.

@@ -6,12 +6,20 @@ use sha2::{Digest, Sha256};
 
 use super::MAX_RECORD;
 use crate::disk::hex;
-use crate::store::{Time, show_time};
+use crate::store::{StoreError, Time, show_time};
 
 /// The version of the records' format.
 pub(super) const VERSION: u32 = 1;
 /// What stands between a record's content and its hash.
 const SEAL: &str = ",\"hash\":\"";
+/// The most that the chain adds to a draft, in bytes.
+const FRAME: usize = 192;
+
+/// A record that has yet to be given its place in the chain.
+pub struct Draft {
+    time: Time,
+    text: String,
+}
 
 /// The last record so far.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,44 +50,56 @@ impl Link {
         format!("{{\"v\":{VERSION},\"seq\":{},", self.seq + 1)
     }
 
-    /// The next record's line, after that of a `rotation` if `oldest` is given. This link is then the last of them.
-    pub(crate) fn lines(
-        &mut self,
-        oldest: Option<u64>,
-        kind: &str,
-        fields: &Map<String, Value>,
-        now: Time,
-    ) -> Result<String, String> {
-        let notice =
-            oldest.map(|oldest| self.extend("rotation", &Map::from_iter([("oldest".into(), oldest.into())]), now));
-        let lines = notice.unwrap_or_default() + &self.extend(kind, fields, now);
-        let too_long = || format!("a record may be {} MiB at most", MAX_RECORD >> 20);
-        if lines.len() as u64 > MAX_RECORD { Err(too_long()) } else { Ok(lines) }
+    /// The next records' lines, after that of a `rotation` if `oldest` is given. This link is then the last of them.
+    pub(crate) fn lines(&mut self, oldest: Option<u64>, drafts: &[Draft]) -> String {
+        let notice = oldest.zip(drafts.first()).map(|(oldest, first)| {
+            Draft::of_any_size("rotation", &Map::from_iter([("oldest".into(), oldest.into())]), first.time)
+        });
+        let mut lines = String::with_capacity(drafts.iter().map(|draft| draft.text.len() + FRAME).sum());
+        for draft in notice.iter().chain(drafts) {
+            let start = lines.len();
+            lines.extend([&self.opening(), &draft.text, ",\"prev\":\"", &self.hash, "\""]);
+            let hash = hex(&Sha256::digest(lines.get(start..).unwrap_or_default()));
+            lines.extend([SEAL, &hash, "\"}\n"]);
+            *self = Self { seq: self.seq + 1, hash };
+        }
+        lines
+    }
+}
+
+impl Draft {
+    /// A record of this kind. A field that is null is left out.
+    pub fn new(kind: &str, fields: &Map<String, Value>, now: Time) -> Result<Self, StoreError> {
+        let too_long = || StoreError::new(format!("a record may be {} MiB at most", MAX_RECORD >> 20));
+        Some(Self::of_any_size(kind, fields, now)).filter(|draft| draft.size() <= MAX_RECORD).ok_or_else(too_long)
     }
 
-    fn extend(&mut self, kind: &str, fields: &Map<String, Value>, now: Time) -> String {
-        let mut line = Vec::with_capacity(1024);
-        line.extend([&self.opening(), "\"time\":\"", &show_time(now), "\""].concat().bytes());
+    fn of_any_size(kind: &str, fields: &Map<String, Value>, time: Time) -> Self {
+        let mut text = Vec::with_capacity(768);
+        text.extend(["\"time\":\"", &show_time(time), "\""].concat().bytes());
         let (kind, fields) = (Value::from(kind), fields.iter().map(|(name, value)| (name.as_str(), value)));
         for (name, value) in [("type", &kind)].into_iter().chain(fields).filter(|(_, value)| !value.is_null()) {
             // Neither can fail, into memory.
-            line.push(b',');
-            serde_json::to_writer(&mut line, name).ok();
-            line.push(b':');
-            serde_json::to_writer(&mut line, value).ok();
+            text.push(b',');
+            serde_json::to_writer(&mut text, name).ok();
+            text.push(b':');
+            serde_json::to_writer(&mut text, value).ok();
         }
-        let mut line = String::from_utf8(line).unwrap_or_default();
+        let mut text = String::from_utf8(text).unwrap_or_default();
         // JSON lets these stand, and a terminal or a reader of lines would act on them.
         let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (!line.is_ascii() || line.contains('\x7f')) && line.contains(is_active) {
-            line = line
+        if (!text.is_ascii() || text.contains('\x7f')) && text.contains(is_active) {
+            text = text
                 .chars()
                 .map(|c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
                 .collect();
         }
-        line.extend([",\"prev\":\"", &self.hash, "\""]);
-        *self = Self { seq: self.seq + 1, hash: hex(&Sha256::digest(&line)) };
-        line + SEAL + &self.hash + "\"}\n"
+        Self { time, text }
+    }
+
+    /// The most that its line comes to, in bytes.
+    pub(super) fn size(&self) -> u64 {
+        (self.text.len() + FRAME) as u64
     }
 }
 

@@ -3,22 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
-use pinfold_policy::{slowly, take_turn, unless_absent};
-use serde_json::{Map, Value};
+use pinfold_policy::{slowly, unless_absent};
 
 use super::read::FileLines;
-use super::{Fault, Head, Lines, Log, MAX_RECORD, Reader, Rotation, Sealed, Verification};
+use super::{Draft, Fault, Head, Lines, Log, MAX_RECORD, Reader, Rotation, Sealed, Verification};
 use crate::disk::{self, Locked, digest};
-use crate::store::{Result, StoreError, Time};
+use crate::store::{Result, StoreError};
 
 /// One workspace's log, in a folder.
 #[derive(Debug)]
 pub struct LogFiles {
     folder: PathBuf,
-    /// This process's threads queue here, since to wait for the file's lock is to sleep.
-    turn: Mutex<()>,
 }
 
 impl LogFiles {
@@ -32,7 +28,7 @@ impl LogFiles {
 
     /// The log whose files are in `folder`.
     pub fn in_folder(folder: PathBuf) -> Self {
-        Self { folder, turn: Mutex::default() }
+        Self { folder }
     }
 
     /// Where its files are.
@@ -100,10 +96,9 @@ impl LogFiles {
 }
 
 impl Log for LogFiles {
-    fn append(&self, kind: &str, fields: &Map<String, Value>, now: Time, rotation: Rotation) -> Result<()> {
+    fn append(&self, drafts: &[Draft], rotation: Rotation) -> Result<()> {
         let path = self.folder.join("head");
         let failed = StoreError::at(&path);
-        let _turn = take_turn(&self.turn);
         let lock = disk::open(&path).and_then(Locked::new).map_err(&failed)?;
         let mut head = match Head::read(&lock.0).map_err(&failed)? {
             Some(head) => head,
@@ -124,7 +119,7 @@ impl Log for LogFiles {
         }
         let opening = head.starts_a_part().then(|| FileLines::of_file(self, head.file - 1).next_line()).transpose()?;
         let oldest = opening.map(|line| rotation.oldest(head.file, line.as_ref().map(|line| &*line.text)));
-        let lines = head.last.lines(oldest, kind, fields, now).map_err(StoreError::at(&self.file(head.file)))?;
+        let lines = head.last.lines(oldest, drafts);
         write(&mut file, lines.as_bytes(), head.length, rotation.sync)
             .map_err(StoreError::at(&self.file(head.file)))?;
         Head { length: head.length + lines.len() as u64, ..head }.write(&lock.0).map_err(&failed)?;

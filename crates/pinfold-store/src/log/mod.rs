@@ -8,25 +8,28 @@ mod files;
 mod head;
 mod read;
 mod verify;
+mod writer;
 
 use std::fmt;
 use std::path::PathBuf;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+pub use self::chain::Draft;
 pub(crate) use self::chain::{Link, Sealed};
 pub use self::files::LogFiles;
 pub(crate) use self::head::Head;
 pub use self::verify::{Fault, Verification};
-use crate::store::{Result, StoreError, Time};
+pub use self::writer::{Receipt, Writer};
+use crate::store::{Result, StoreError};
 
 /// No record is longer, in bytes.
 const MAX_RECORD: u64 = 4 << 20;
 
 /// One workspace's log.
 pub trait Log: Send + Sync {
-    /// Adds a record of this kind. A field that is null is left out.
-    fn append(&self, kind: &str, fields: &Map<String, Value>, now: Time, rotation: Rotation) -> Result<()>;
+    /// Adds records in one write. A [`Writer`] keeps that within the size of one record.
+    fn append(&self, drafts: &[Draft], rotation: Rotation) -> Result<()>;
 
     /// A reader at the first record that is kept, of those whose `seq` is past `after`.
     fn reader(&self, after: u64) -> Result<Reader>;

@@ -2,11 +2,9 @@
 
 use std::collections::VecDeque;
 
-use serde_json::{Map, Value};
-
 use super::{Postgres, Session};
-use crate::log::{Fault, Head, Line, Lines, Link, Log, Reader, Rotation, Verification};
-use crate::store::{Result, StoreError, Time};
+use crate::log::{Draft, Fault, Head, Line, Lines, Link, Log, Reader, Rotation, Verification};
+use crate::store::{Result, StoreError};
 
 /// How many records are fetched at once.
 const PAGE: i64 = 256;
@@ -56,7 +54,7 @@ impl LogRows {
 }
 
 impl Log for LogRows {
-    fn append(&self, kind: &str, fields: &Map<String, Value>, now: Time, rotation: Rotation) -> Result<()> {
+    fn append(&self, drafts: &[Draft], rotation: Rotation) -> Result<()> {
         let mut session = self.store.open(true, "")?;
         let (mut head, mut oldest) = (self.hold_head(&mut session)?, None);
         if head.length >= rotation.max_size {
@@ -68,7 +66,7 @@ impl Log for LogRows {
             session.change(sql, &[&self.workspace, &kept.cast_signed()])?;
         }
         let before = head.last.seq.cast_signed();
-        let text = head.last.lines(oldest, kind, fields, now).map_err(StoreError::at(&self.store.name))?;
+        let text = head.last.lines(oldest, drafts);
         let sql = "WITH added AS (INSERT INTO pinfold_log SELECT $1, $2 + number, $3, line \
                    FROM unnest($4::text[]) WITH ORDINALITY AS new (line, number)) \
                    UPDATE pinfold_log_heads SET part = $3, length = $5, seq = $6, hash = $7 WHERE workspace = $1";

@@ -1,6 +1,6 @@
 //! What every store must do. A back end is a function that gives any number of handles to one new store.
 
-use pinfold_store::{Approval, ApprovalState, Owner, Rotation, Store, Wanted};
+use pinfold_store::{Approval, ApprovalState, Draft, Owner, Rotation, Store, Wanted};
 
 pub const ANN: Owner<'_> = Owner { workspace: "/work", agent: "ann" };
 
@@ -183,8 +183,12 @@ fn the_log_is_one_chain_that_rotates_and_is_read_from_any_record(connect: Connec
             scope.spawn(move || {
                 let (store, fields) = (connect(), serde_json::json!({ "text": "é\0\n".repeat(writer * 5) }));
                 let _open = (writer == 0).then(|| store.begin(ANN).unwrap());
-                (0..25)
-                    .for_each(|_| store.log("/work").append("note", fields.as_object().unwrap(), 0, rotation).unwrap());
+                (0..25).for_each(|_| {
+                    store
+                        .log("/work")
+                        .append(&[Draft::new("note", fields.as_object().unwrap(), 0).unwrap()], rotation)
+                        .unwrap()
+                });
             });
         }
     });

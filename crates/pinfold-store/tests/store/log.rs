@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use pinfold_store::{Log, LogFiles, Rotation};
+use pinfold_store::{Draft, Log, LogFiles, Rotation};
 use pinfold_testkit::assert_has;
 use serde_json::{Value, json};
 
@@ -12,6 +12,10 @@ const SMALL: Rotation = Rotation { max_size: 600, keep: 3, sync: true };
 struct Fixture {
     log: LogFiles,
     _folder: tempfile::TempDir,
+}
+
+fn note(number: u64) -> Draft {
+    Draft::new("note", json!({ "n": number }).as_object().unwrap(), 1000).unwrap()
 }
 
 impl Fixture {
@@ -23,7 +27,7 @@ impl Fixture {
     }
 
     fn add(&self, number: u64, rotation: Rotation) {
-        self.log.append("note", json!({ "n": number }).as_object().unwrap(), 1000, rotation).unwrap();
+        self.log.append(&[note(number)], rotation).unwrap();
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -90,16 +94,17 @@ fn a_writer_that_is_killed_at_any_byte_leaves_a_log_that_goes_on() {
     let fixture = Fixture::new(2, Rotation::NEVER);
     let read = |name| fs::read(fixture.path(name)).unwrap();
     let (head, before) = (read("head"), read("000001.jsonl").len());
-    fixture.add(3, Rotation::NEVER);
+    fixture.log.append(&[note(3), note(4)], Rotation::NEVER).unwrap();
     let whole = read("000001.jsonl");
     for length in before..=whole.len() {
         fs::write(fixture.path("head"), &head)
             .and_then(|()| fs::write(fixture.path("000001.jsonl"), &whole[..length]))
             .unwrap();
         assert_eq!(fixture.fault(), "");
-        fixture.add(4, Rotation::NEVER);
+        fixture.add(5, Rotation::NEVER);
         assert_eq!(fixture.fault(), "");
-        assert_eq!(fixture.numbers(), if length == whole.len() { vec![1, 2, 3, 4] } else { vec![1, 2, 4] });
+        let kept = whole[..length].iter().filter(|byte| **byte == b'\n').count() as u64;
+        assert_eq!(fixture.numbers(), Vec::from_iter((1..=kept).chain([5])));
     }
 }
 
@@ -108,7 +113,10 @@ fn a_lost_or_damaged_head_stops_the_writing_and_fails_the_check() {
     for (content, message) in [("", "emptied or removed"), ("junk", "damaged")] {
         let fixture = Fixture::new(2, Rotation::NEVER);
         fs::write(fixture.path("head"), content).unwrap();
-        assert_has!(fixture.log.append("note", &Default::default(), 0, SMALL).unwrap_err(), message);
+        assert_has!(
+            fixture.log.append(&[Draft::new("note", &Default::default(), 0).unwrap()], SMALL).unwrap_err(),
+            message
+        );
         assert_has!(fixture.fault(), message);
         assert_eq!(fixture.numbers(), [1, 2]);
     }
@@ -159,7 +167,7 @@ fn a_reader_follows_concurrent_writers_through_rotations() {
 #[test]
 fn text_stays_one_inert_line() {
     let (fixture, text) = (Fixture::new(0, SMALL), "a\n\u{1b}[2J\u{9b}\u{2028}\u{202e}é\",\"hash\":\"");
-    fixture.log.append("note", json!({ "text": text }).as_object().unwrap(), 0, SMALL).unwrap();
+    fixture.log.append(&[Draft::new("note", json!({ "text": text }).as_object().unwrap(), 0).unwrap()], SMALL).unwrap();
     let line = fs::read_to_string(fixture.path("000001.jsonl")).unwrap();
     assert!(line.trim_end().chars().all(|c| c.is_ascii_graphic() || c == 'é'), "{line:?}");
     assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["text"], text);

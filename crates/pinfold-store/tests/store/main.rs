@@ -7,3 +7,4 @@ mod log;
 #[cfg(unix)]
 mod postgres;
 mod sqlite;
+mod writer;

@@ -1,6 +1,6 @@
 //! The PostgreSQL database: how it is reached, and when it isn't as it should be.
 
-use pinfold_store::{Postgres, Rotation, Store};
+use pinfold_store::{Draft, Postgres, Rotation, Store};
 use pinfold_testkit::postgres::Database;
 use pinfold_testkit::{assert_has, need};
 
@@ -47,7 +47,8 @@ fn a_change_to_the_logs_rows_is_found() {
     ];
     for (workspace, (change, message)) in changes.into_iter().enumerate() {
         let log = Postgres::new(&database.url()).unwrap().log(&workspace.to_string());
-        (0..3).for_each(|_| log.append("note", &Default::default(), 0, Rotation::NEVER).unwrap());
+        (0..3)
+            .for_each(|_| log.append(&[Draft::new("note", &Default::default(), 0).unwrap()], Rotation::NEVER).unwrap());
         assert!(log.verify().unwrap().valid);
         database.sql(&format!("{change} workspace = '{workspace}'"));
         assert_has!(log.verify().unwrap().fault.unwrap().reason, message);

@@ -26,7 +26,7 @@ pub use self::cell::Cell;
 pub(crate) use self::embedded::own_parts;
 pub use self::embedded::{Body, Say, embed, own_program};
 pub use self::handover::{Handover, Returned};
-pub use self::offer::{Admitted, Hosted, Offer, Wrapping};
+pub use self::offer::{Admitted, Hosted, Offer, Provisional, Wrapping};
 pub use self::served::{Ended, Pass, Served, Subject};
 pub use self::shell::LastFolder;
 pub use self::tokens::{TOKEN_PREFIX, Token};

@@ -1,10 +1,12 @@
 //! The tools that one request offers a model, and the decision on each call of them.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use pinfold_analyze::{Catalog, Context, Definition, ShellArgument};
 use pinfold_policy::{Caller, Command, Conduct, Effect, Outlook};
+use pinfold_store::Receipt;
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -39,6 +41,13 @@ pub struct Admitted {
     pub authorization: Authorization,
     /// How to put it in a sandbox, which it may run only in.
     pub wrapping: Option<Wrapping>,
+}
+
+/// An answer that holds only once its record is in the log.
+#[must_use]
+pub struct Provisional {
+    admitted: Admitted,
+    receipt: Option<Receipt>,
 }
 
 /// How a command is put under `pinfold run`.
@@ -86,9 +95,14 @@ impl Offer {
         &self.guard
     }
 
-    /// Decides on a call, charges it and logs it. An `ask` joins the queue, and isn't waited for. If the caller `wraps`,
-    /// a shell's call is judged with a sandbox behind it.
-    pub fn admit(&self, call: &Call, wraps: bool) -> Admitted {
+    /// Decides on a call and charges it. An `ask` joins the queue, and isn't waited for. If the caller `wraps`, a
+    /// shell's call is judged with a sandbox behind it.
+    pub fn admit(&self, call: &Call, wraps: bool) -> Provisional {
+        let receipt = Cell::default();
+        Provisional { admitted: self.decide(call, wraps, &receipt), receipt: receipt.into_inner() }
+    }
+
+    fn decide(&self, call: &Call, wraps: bool, receipt: &Cell<Option<Receipt>>) -> Admitted {
         let guard = &self.guard;
         guard.with_case(call, |case| {
             let name = case.caller.tool.unwrap_or_default();
@@ -106,7 +120,12 @@ impl Offer {
             let has_the_rules = !guard.policy.is_remote() || guard.policy.layer_names().count() == 1;
             let sandboxed = has_the_rules && shell.as_ref().is_some_and(|shell| shell.is_alone);
             let caller = Caller { sandboxed, program: program.as_ref().filter(|_| sandboxed), ..case.caller };
-            let manner = Manner { never_waits: true, unreviewed: unreviewed.as_ref(), ..Manner::default() };
+            let manner = Manner {
+                never_waits: true,
+                unreviewed: unreviewed.as_ref(),
+                unconfirmed: Some(receipt),
+                ..Manner::default()
+            };
             let (review, ticket) = match guard.admit(Case { caller, manner, ..case }) {
                 Admission::Allowed(review, ticket) => (review, ticket),
                 Admission::Refused(decision) => return refused(*decision),
@@ -126,6 +145,21 @@ impl Offer {
             });
             Admitted { authorization: Authorization { decision: review.decision, ticket: Some(ticket) }, wrapping }
         })
+    }
+}
+
+impl Provisional {
+    /// Whether its record has yet to be written. Those that are posted before it is confirmed share that write.
+    pub fn is_queued(&self) -> bool {
+        self.receipt.is_some()
+    }
+
+    /// The answer, or a denial if its record can't be written.
+    pub fn confirm(self) -> Admitted {
+        match self.receipt.as_ref().map_or(Ok(()), Receipt::confirm) {
+            Ok(()) => self.admitted,
+            Err(error) => refused(unrecorded(&error)),
+        }
     }
 }
 

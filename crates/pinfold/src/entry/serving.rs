@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use pinfold_policy::{Caller, Capability, Conduct, Counting, Provider, Resource, Roots};
-use serde_json::json;
 
 use super::{Entry, Screen};
 use crate::admit::unrecorded;
@@ -116,7 +115,7 @@ impl<'a> Entry<'a> {
         let refusal = self.0.redact_decision(Decision::refusal(why));
         let caller = Caller { tool: Some(tool), ..Caller::agent(&self.0.agent) };
         let case = Case::new(caller, &self.0.folder, &|_| Ok(Conduct::default()));
-        self.0.log_decision(&new_id(), case, &refusal, json!({})).map_or_else(|error| unrecorded(&error), |()| refusal)
+        self.0.log_refusal(&new_id(), case, &refusal).map_or_else(|error| unrecorded(&error), |()| refusal)
     }
 
     /// Denies a call that has waited for approval in vain, and logs that.
