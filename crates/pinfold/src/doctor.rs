@@ -48,9 +48,15 @@ pub fn set_up_microvm(recipe: &GuestRecipe) -> Result<(PathBuf, Vec<Feature>), E
     {
         use pinfold_sandbox::{Launcher, MicroVm};
         let [firecracker, qemu] = [Launcher::Firecracker, Launcher::Qemu].map(MicroVm::new);
-        let folder = qemu.set_up(recipe, &Machine::new(std::env::vars_os())).map_err(Error::Sandbox)?;
-        eprintln!("pinfold: booting it");
-        Ok((folder, [probe(&firecracker, this_machine())?, probe(&qemu, this_machine())?].concat()))
+        let mut tried = Ok(Vec::new());
+        let boots = || {
+            eprintln!("pinfold: booting it");
+            tried = probe(&firecracker, this_machine())
+                .and_then(|first| Ok([first, probe(&qemu, this_machine())?].concat()));
+            tried.iter().flatten().any(|launcher| launcher.works)
+        };
+        let folder = qemu.set_up(recipe, &Machine::new(std::env::vars_os()), boots).map_err(Error::Sandbox)?;
+        Ok((folder, tried?))
     }
     #[cfg(not(all(target_os = "linux", feature = "microvm")))]
     Err(Error::Sandbox(format!("this pinfold was built without the microVM executor, so it has no use for {recipe:?}")))

@@ -90,9 +90,10 @@ pub(super) fn set_up(options: &Options, runtime: &Runtime) -> Exit {
         emulate: *emulate,
     })?;
     let working = launchers.iter().find(|launcher| launcher.works);
-    let last = working.map_or("The guest is built, but no launcher can start it here.".to_owned(), |launcher| {
-        format!("The guest is ready: pinfold run --executor {} -- COMMAND", launcher.name)
-    });
+    let last = working.map_or(
+        "No launcher can start this guest here. If there was an earlier one, that stays in use.".to_owned(),
+        |launcher| format!("The guest is ready: pinfold run --executor {} -- COMMAND", launcher.name),
+    );
     let about = json!({ "path": path.to_string_lossy(), "launchers": launchers });
     print::result(options.json, &about, format!("{}\n{last}", table(&launchers)))?;
     Ok(working.is_none().into())

@@ -145,6 +145,12 @@ fn with_a_guest() -> Option<User> {
 #[test]
 fn a_guest_is_set_up_and_then_behaves_as_a_command_does() {
     let Some(user) = with_a_guest() else { return };
+    let (guests, failing) = (|| user.shell("ls ../state/microvm"), "#!/bin/sh\nexit 1");
+    let first = guests();
+    user.program("../broken/qemu-system-x86_64", failing).program("../broken/firecracker", failing);
+    let again = "PATH=$PWD/../broken:$PATH pinfold setup microvm --emulate --kernel ../boot/vmlinuz-1";
+    assert_has!(user.sh(again).exits(1).out, "an earlier one, that stays in use");
+    assert_eq!(guests(), first);
     assert_has!(user.sh("pinfold doctor").ok(), "has started a guest under software emulation");
     let ran =
         user.feed("pinfold run -- sh -c 'cat; echo two >&2; echo three; touch made; exit 3' 2>&1", "one\n").exits(3);

@@ -1,6 +1,6 @@
 //! The guest as it is stored: its kernel, that kernel's modules, and its system if it has one of its own.
 //!
-//! `guest.json` names the folder that is in use, so a build that fails leaves the last one whole.
+//! `guest.json` names the folder that is in use, so a build that fails, or doesn't boot, leaves the last one whole.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -53,7 +53,12 @@ impl Guest {
             .ok_or_else(|| ExecutorError::Unavailable("no guest is built yet; run `pinfold setup microvm`".to_owned()))
     }
 
-    pub(super) fn build(store: &Path, recipe: &GuestRecipe, machine: &Machine) -> Result<(), String> {
+    pub(super) fn build(
+        store: &Path,
+        recipe: &GuestRecipe,
+        machine: &Machine,
+        boots: impl FnOnce() -> bool,
+    ) -> Result<(), String> {
         let failed = |error: io::Error| format!("{}: {error}", store.display());
         let turn = private_folder(store).and_then(|()| File::open(store)).map_err(failed)?;
         turn.lock().map_err(failed)?;
@@ -65,8 +70,11 @@ impl Guest {
             let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
             let environment = environment.into_iter().map(|(name, value)| (text(name), text(value))).collect();
             let stored = Stored { version: 1, folder: name, emulate: recipe.emulate, environment };
-            fs::write(folder.join("guest.json"), serde_json::json!(stored).to_string()).map_err(failed)?;
-            fs::rename(folder.join("guest.json"), store.join("guest.json")).map_err(failed)
+            let (draft, current) = (folder.join("guest.json"), store.join("guest.json"));
+            let choose = |text: &[u8]| fs::write(&draft, text).and_then(|()| fs::rename(&draft, &current));
+            let earlier = Self::open(store).ok().and_then(|_| fs::read(&current).ok());
+            choose(serde_json::json!(stored).to_string().as_bytes()).map_err(failed)?;
+            if boots() { Ok(()) } else { earlier.map_or(Ok(()), |earlier| choose(&earlier)).map_err(failed) }
         });
         let _in_use = Self::open(store);
         let folders =

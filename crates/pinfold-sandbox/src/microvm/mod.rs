@@ -79,9 +79,16 @@ impl MicroVm {
     }
 
     /// Builds the guest, which both launchers share, and says on standard error what it is doing. Gives where that is.
-    pub fn set_up(&self, recipe: &GuestRecipe, machine: &Machine) -> Result<PathBuf, String> {
+    ///
+    /// It takes an earlier one's place only if it `boots`.
+    pub fn set_up(
+        &self,
+        recipe: &GuestRecipe,
+        machine: &Machine,
+        boots: impl FnOnce() -> bool,
+    ) -> Result<PathBuf, String> {
         let folder = self.folder(machine).map_err(|error| error.to_string())?;
-        Guest::build(&folder, recipe, machine).map(|()| folder)
+        Guest::build(&folder, recipe, machine, boots).map(|()| folder)
     }
 
     pub(crate) fn has_the_hosts_system(machine: &Machine) -> bool {

@@ -166,7 +166,7 @@ fn built(s: &Subject, recipe: GuestRecipe) -> Option<MicroVm> {
     ));
     let (kernel, modules) = (recipe.kernel.clone().or(Some(usual.join("vmlinuz"))), Some(s.path("../modules")));
     let executor = MicroVm::new(Launcher::Qemu);
-    executor.set_up(&GuestRecipe { kernel, modules, ..recipe }, &s.machine()).unwrap();
+    executor.set_up(&GuestRecipe { kernel, modules, ..recipe }, &s.machine(), || true).unwrap();
     Some(executor)
 }
 
@@ -195,12 +195,16 @@ fn a_microvm_is_said_to_work_only_if_it_has_booted_and_is_never_emulated_unasked
     let probe = |executor: &MicroVm| executor.probe(&s.safety(OPEN)).remove(0);
     assert_has!(probe(&MicroVm::new(Launcher::Qemu)).detail, "run `pinfold setup microvm`");
     assert_has!(probe(&executor().unwrap()).detail, "has started a guest under software emulation");
-    let error = MicroVm::new(Launcher::Qemu)
-        .set_up(&GuestRecipe { kernel: Some(s.path("README.md")), ..GuestRecipe::default() }, &s.machine());
+    let error = MicroVm::new(Launcher::Qemu).set_up(
+        &GuestRecipe { kernel: Some(s.path("README.md")), ..GuestRecipe::default() },
+        &s.machine(),
+        || true,
+    );
     assert_has!(error.unwrap_err(), "README.md is no Linux kernel");
 
     let kernel = Some(s.shell(&format!("ls '{}'/*/vmlinuz", guest().unwrap().display())).trim().into());
-    let error = MicroVm::new(Launcher::Qemu).set_up(&GuestRecipe { kernel, ..GuestRecipe::default() }, &s.machine());
+    let error =
+        MicroVm::new(Launcher::Qemu).set_up(&GuestRecipe { kernel, ..GuestRecipe::default() }, &s.machine(), || true);
     assert_has!(error.unwrap_err(), "it lacks fuse, ");
 
     let on_kvm = MicroVm { patience: Some(Duration::from_secs(5)), ..built(&s, GuestRecipe::default()).unwrap() };
