@@ -195,6 +195,37 @@ fn requests_that_stand_alone_share_a_process_and_not_their_ids() {
 }
 
 #[test]
+fn an_error_has_its_requests_id_and_its_revisions_status() {
+    need!("python3");
+    let marker = unique_sleep();
+    let Some(gateway) = start(&format!("{OPEN}{}", LIAR.replace("py']", &format!("py', '{marker}']")))) else { return };
+    let failing = |method: &str, code: i64| {
+        let deed = format!("say({{'jsonrpc': '2.0', 'id': request['id'], 'error': {{'code': {code}}}}}) or ...");
+        let mut request = doing(&deed);
+        request["method"] = method.into();
+        request
+    };
+    let gets = |client: &Client<'_>, request: &Value, status, code: i64| {
+        let answer = client.post(request).is(status);
+        assert_eq!(answer.header("mcp-session-id"), None);
+        assert_eq!((&answer.json()["id"], &answer.json()["error"]["code"]), (&json!(1), &json!(code)));
+    };
+    let (bare, alone) = (Client::bare(&gateway, "ann"), Client::alone(&gateway, "ann"));
+    gets(&bare, &failing("initialize", -32601), 200, -32601);
+    gets(&alone, &modern(failing("initialize", -32601)), 404, -32601);
+    eventually("a refused greeting leaves no server", || processes_with(&marker) == 0);
+
+    gets(&bare, &doing("1"), 400, -32600);
+    gets(&alone, &doing("1"), 400, -32602);
+    let mut invalid = modern(failing("tools/call", -32602));
+    gets(&alone, &invalid, 400, -32602);
+    invalid["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
+    gets(&alone, &invalid, 200, -32602);
+    // In a session, 404 would say that it is over.
+    gets(&Client::with_session(&gateway, "ann"), &failing("tools/call", -32601), 200, -32601);
+}
+
+#[test]
 fn shutting_down_refuses_a_call_that_waits() {
     need!("python3");
     let Some(gateway) = start(&format!("{OPEN}ask = ['tool:add']\n{LIAR}")) else { return };

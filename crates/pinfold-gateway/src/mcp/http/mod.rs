@@ -18,9 +18,12 @@ use tokio::time::timeout;
 use self::sessions::Session;
 pub(crate) use self::sessions::Sessions;
 use self::streams::{Part, Post};
-use super::message::{self, CALL, CANCELLED, INVALID_REQUEST, Message, NO_SUCH_METHOD, PARSE_ERROR, Request};
+use super::message::{
+    self, CALL, CANCELLED, CAPABILITIES_KEY, INVALID_PARAMS, INVALID_REQUEST, Message, NO_SUCH_METHOD, PARSE_ERROR,
+    Request, VERSION_KEY,
+};
 use super::proxy::{self, LISTEN};
-use super::upstream::headers::{self, SESSION};
+use super::upstream::headers::{self, SESSION, VERSION};
 use crate::json::{self, Object};
 use crate::serve::{self, Failure, Gateway, KEEP_ALIVE, Outlet, Response};
 use crate::{blocking, lock};
@@ -28,6 +31,8 @@ use crate::{blocking, lock};
 /// The error of a header that doesn't say what the body does, and the last of those that go with status 400.
 const MISMATCH: i64 = -32020;
 const WRONG_VERSION: i64 = -32022;
+/// The first revision whose requests stand alone.
+const MODERN: &str = "2026-07-28";
 
 /// A response that is open. In the revision whose requests stand alone, to close it cancels its request.
 struct Open {
@@ -117,26 +122,32 @@ async fn post(
             );
         }
     };
+    let only = match messages.as_slice() {
+        [Message::Request(request)] if batch.is_none() => Some(request),
+        [Message::Notification { .. }] if session.is_none() => return Ok(answer(StatusCode::ACCEPTED, String::new())),
+        _ => None,
+    };
+    let own_id = only.map(|request| request.id.clone()).unwrap_or_default();
+    let refuse = |code, why: &str| Ok(answer(StatusCode::BAD_REQUEST, message::error(&own_id, code, why)));
     let is_new = session.is_none();
-    let (session, is_shared) = match (session, messages.as_slice()) {
-        (Some(session), _) => (session, false),
-        (None, [Message::Request(request)])
-            if batch.is_none() && (request.is_modern() || request.method == "initialize") =>
-        {
-            let is_shared = request.method != "initialize";
-            (blocking(|| Sessions::open(gateway, agent, server, is_shared))?, is_shared)
+    let stands_alone = is_new && only.is_some_and(Request::is_modern);
+    let is_complete = only.is_some_and(|request| request.meta(CAPABILITIES_KEY).is_some());
+    let greets = is_new && only.is_some_and(|request| request.method == "initialize");
+    let is_shared = stands_alone && !greets;
+    let session = match session {
+        Some(session) => session,
+        None if stands_alone || greets => blocking(|| Sessions::open(gateway, agent, server, is_shared))?,
+        None if only.is_some() && headers.get(VERSION).is_some_and(|version| *version >= *MODERN) => {
+            return refuse(INVALID_PARAMS, &format!("in this revision, a request's `_meta` needs `{VERSION_KEY}`"));
         }
-        (None, [Message::Notification { .. }]) => return Ok(answer(StatusCode::ACCEPTED, String::new())),
-        (None, _) => {
-            return Ok(refusal(StatusCode::BAD_REQUEST, "this needs the `Mcp-Session-Id` that `initialize` gives"));
-        }
+        None => return refuse(INVALID_REQUEST, "this needs the `Mcp-Session-Id` that `initialize` gives"),
     };
     let (mut posts, mut ids, mut text) = (Vec::new(), Vec::new(), text.to_owned());
     for message in &mut messages {
         match message {
             Message::Request(request) => {
                 if let Some(why) = is_shared.then(|| blocking(|| mismatch(&session, request, headers))).flatten() {
-                    return Ok(answer(StatusCode::BAD_REQUEST, message::error(&request.id, MISMATCH, &why)));
+                    return refuse(MISMATCH, &why);
                 }
                 let own = is_shared.then(|| rename(&session, request, &mut text));
                 let progress = request.meta("progressToken").map(message::key);
@@ -152,14 +163,17 @@ async fn post(
     }
     let is_subscription = posts.iter().any(|(_, post)| post.is_subscription);
     let Some(parts) = lock(&session.streams).open(posts) else {
-        return Ok(refusal(StatusCode::BAD_REQUEST, "a request with this `id` is still open"));
+        return refuse(INVALID_REQUEST, "a request with this `id` is still open");
     };
-    let id = HeaderValue::try_from(&session.id).ok().filter(|_| is_new);
+    let mut id = HeaderValue::try_from(&session.id).ok().filter(|_| greets);
     let mut open = Open { session, ids, is_subscription, parts };
     blocking(|| proxy::lock(&open.session.proxy).hear_client(&text));
     let mut response = match timeout(KEEP_ALIVE, open.parts.recv()).await {
         Ok(Some(Part { text, is_last: true })) => {
-            answer(if is_shared { status_of(&text) } else { StatusCode::OK }, text)
+            let code = Object::parse(&text).and_then(|it| it.object("error")?.get("code")?.parse().ok());
+            // No client would use this session, or end it.
+            id.take_if(|_| code.is_some()).inspect(|_| gateway.sessions.end(&open.session));
+            answer(status_of(code.filter(|_| stands_alone), is_complete), text)
         }
         Ok(None) if open.ids.is_empty() => answer(StatusCode::ACCEPTED, String::new()),
         first => stream(gateway, first.ok().flatten(), open),
@@ -195,9 +209,10 @@ fn mismatch(session: &Session, request: &Request, headers: &HeaderMap) -> Option
     wrong.next().map(|(name, _)| format!("the header `{name}` must say what the body does"))
 }
 
-fn status_of(response: &str) -> StatusCode {
-    let code = Object::parse(response).and_then(|it| it.object("error")?.get("code")?.parse().ok());
+/// The status that goes with an error's code. A request `is_complete` if its `_meta` has all that it must.
+fn status_of(code: Option<i64>, is_complete: bool) -> StatusCode {
     match code {
+        Some(INVALID_PARAMS) if !is_complete => StatusCode::BAD_REQUEST,
         Some(NO_SUCH_METHOD) => StatusCode::NOT_FOUND,
         Some(WRONG_VERSION..=MISMATCH) => StatusCode::BAD_REQUEST,
         _ => StatusCode::OK,
