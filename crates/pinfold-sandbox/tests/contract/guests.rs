@@ -48,7 +48,7 @@ fn limits_hold_under_cgroup_v2() {
     inside("1GiB", script, &[]);
 }
 
-/// `PINFOLD_TEST_ONLY` narrows it to some tests, since under emulation all of them take hours.
+/// `PINFOLD_TEST_ONLY` narrows it to some tests, since under emulation all of them take about an hour.
 #[test]
 fn the_contract_holds_on_firecracker() {
     let Some(program) = var_os("PINFOLD_TEST_FIRECRACKER").map(PathBuf::from) else {
