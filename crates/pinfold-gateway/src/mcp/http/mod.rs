@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use self::sessions::Session;
 pub(crate) use self::sessions::Sessions;
 use self::streams::{Part, Post};
+use super::MODERN_VERSION;
 use super::message::{
     self, CALL, CANCELLED, CAPABILITIES_KEY, INVALID_PARAMS, INVALID_REQUEST, Message, NO_SUCH_METHOD, PARSE_ERROR,
     Request, VERSION_KEY,
@@ -31,8 +32,6 @@ use crate::{blocking, lock};
 /// The error of a header that doesn't say what the body does, and the last of those that go with status 400.
 const MISMATCH: i64 = -32020;
 const WRONG_VERSION: i64 = -32022;
-/// The first revision whose requests stand alone.
-const MODERN: &str = "2026-07-28";
 
 /// A response that is open. In the revision whose requests stand alone, to close it cancels its request.
 struct Open {
@@ -137,7 +136,7 @@ async fn post(
     let session = match session {
         Some(session) => session,
         None if stands_alone || greets => blocking(|| Sessions::open(gateway, agent, server, is_shared))?,
-        None if only.is_some() && headers.get(VERSION).is_some_and(|version| *version >= *MODERN) => {
+        None if only.is_some() && headers.get(VERSION).is_some_and(|version| *version >= *MODERN_VERSION) => {
             return refuse(INVALID_PARAMS, &format!("in this revision, a request's `_meta` needs `{VERSION_KEY}`"));
         }
         None => return refuse(INVALID_REQUEST, "this needs the `Mcp-Session-Id` that `initialize` gives"),
@@ -170,7 +169,7 @@ async fn post(
     blocking(|| proxy::lock(&open.session.proxy).hear_client(&text));
     let mut response = match timeout(KEEP_ALIVE, open.parts.recv()).await {
         Ok(Some(Part { text, is_last: true })) => {
-            let code = Object::parse(&text).and_then(|it| it.object("error")?.get("code")?.parse().ok());
+            let code = is_new.then(|| error_code(&text)).flatten();
             // No client would use this session, or end it.
             id.take_if(|_| code.is_some()).inspect(|_| gateway.sessions.end(&open.session));
             answer(status_of(code.filter(|_| stands_alone), is_complete), text)
@@ -207,6 +206,10 @@ fn mismatch(session: &Session, request: &Request, headers: &HeaderMap) -> Option
         None => is_needed(name.as_str()),
     });
     wrong.next().map(|(name, _)| format!("the header `{name}` must say what the body does"))
+}
+
+fn error_code(response: &str) -> Option<i64> {
+    Object::parse(response)?.object("error")?.get("code")?.parse().ok()
 }
 
 /// The status that goes with an error's code. A request `is_complete` if its `_meta` has all that it must.
