@@ -47,7 +47,8 @@ pub(super) fn to_boot(shape: &Shape<'_>) -> Vec<OsString> {
         String::new()
     };
     let mut arguments = machine(shape, "-qmp unix:api,server=on,wait=off -initrd initramfs -kernel");
-    let line = format!("console=ttyS0 quiet reboot=t panic=-1 {clock} -- serial");
+    // A page of zeros takes no room in the snapshot, which every run must load.
+    let line = format!("console=ttyS0 quiet reboot=t panic=-1 init_on_free=1 {clock} -- serial");
     arguments.extend([shape.guest.folder.join(IMAGE).into(), "-append".into(), line.into()]);
     arguments
 }
