@@ -1,6 +1,7 @@
 //! JSON that is passed on. It is read and changed as text, so that all else in it stays as it was written.
 
 mod object;
+mod parts;
 mod screen;
 mod strict;
 
@@ -21,6 +22,11 @@ pub(crate) fn fields(json: &str) -> Option<Fields<'_>> {
 
 pub(crate) fn items(json: &str) -> Option<Vec<&str>> {
     Some(serde_json::from_str::<Vec<&RawValue>>(json).ok()?.into_iter().map(RawValue::get).collect())
+}
+
+/// The same, for a member or an item of what has been read, which is known to be valid.
+pub(crate) fn inner_items(valid: &str) -> Option<Vec<&str>> {
+    Some(parts::parts(valid, '[')?.collect())
 }
 
 /// A field that is small enough to be worth parsing, or null.

@@ -1,18 +1,23 @@
 //! An object or a list whose members stay as text, so that to change one leaves the others as they were written.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::parts::parts;
+
 /// More members than this are not held against each other one by one.
 const FEW: usize = 32;
 
+type Key<'a> = Cow<'a, str>;
+
 #[derive(Default)]
 pub(crate) struct Object<'a> {
-    members: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    members: Vec<(Key<'a>, Cow<'a, str>)>,
     is_changed: bool,
 }
 
@@ -60,10 +65,10 @@ pub(crate) fn revise(items: &[&str], fates: Vec<Fate>) -> Option<String> {
     })
 }
 
-/// The list `json` with each object in it passed through `decide`. `None` if that changes nothing, or it is no list.
-pub(crate) fn map_objects(json: &str, mut decide: impl FnMut(Object<'_>) -> Fate) -> Option<String> {
-    let items = super::items(json)?;
-    revise(&items, items.iter().map(|item| Object::parse(item).map_or(Fate::Stays, &mut decide)).collect())
+/// The list `valid` with each object in it passed through `decide`. `None` if that changes nothing, or it is no list.
+pub(crate) fn map_objects(valid: &str, mut decide: impl FnMut(Object<'_>) -> Fate) -> Option<String> {
+    let items = super::inner_items(valid)?;
+    revise(&items, items.iter().map(|item| Object::inner(item).map_or(Fate::Stays, &mut decide)).collect())
 }
 
 impl<'a> Object<'a> {
@@ -104,6 +109,26 @@ impl<'a> Object<'a> {
         Self::read(json).ok()
     }
 
+    /// The same, for a member or an item of what has been read, which is known to be valid.
+    pub(crate) fn inner(valid: &'a str) -> Option<Self> {
+        let (mut parts, mut object, mut many) = (parts(valid, '{')?, Self::default(), None);
+        object.members.reserve(8);
+        while let Some((key, json)) = parts.next().zip(parts.next()) {
+            object.add(string(key)?, json, &mut many).ok()?;
+        }
+        Some(object)
+    }
+
+    /// Gives back a key that it has already. `many` has the keys after the first few.
+    fn add(&mut self, key: Key<'a>, json: &'a str, many: &mut Option<HashSet<Key<'a>>>) -> Result<(), Key<'a>> {
+        let is_among_the_first = self.members.iter().take(FEW).any(|(known, _)| *known == key);
+        if is_among_the_first || self.members.len() >= FEW && !many.get_or_insert_default().insert(key.clone()) {
+            return Err(key);
+        }
+        self.members.push((key, json.into()));
+        Ok(())
+    }
+
     /// A member's text, unless it is null.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.members.iter().find(|(its, _)| its == key).map(|(_, json)| &**json).filter(|json| *json != "null")
@@ -118,7 +143,7 @@ impl<'a> Object<'a> {
     }
 
     pub(crate) fn object(&self, key: &str) -> Option<Object<'_>> {
-        Object::parse(self.get(key)?)
+        Object::inner(self.get(key)?)
     }
 
     /// Its `type`.
@@ -154,7 +179,7 @@ impl<'a> Object<'a> {
     /// The same, for a member that is an object.
     pub(crate) fn edit(&mut self, key: &str, change: impl FnOnce(&mut Object<'_>)) {
         self.update(key, |json| {
-            let mut inner = Object::parse(json)?;
+            let mut inner = Object::inner(json)?;
             change(&mut inner);
             inner.changed()
         });
@@ -193,14 +218,10 @@ impl<'de> Visitor<'de> for Object<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        let mut many = std::collections::HashSet::new();
+        let (mut many, twice) = (None, |key| A::Error::custom(format!("the key `{key:.80}` is there twice")));
         self.members.reserve(8);
         while let Some((Text(key), json)) = entries.next_entry::<_, &RawValue>()? {
-            let is_among_the_first = self.members.iter().take(FEW).any(|(known, _)| *known == key);
-            if is_among_the_first || self.members.len() >= FEW && !many.insert(key.clone()) {
-                return Err(A::Error::custom(format!("the key `{key:.80}` is there twice")));
-            }
-            self.members.push((key, json.get().into()));
+            self.add(key, json.get(), &mut many).map_err(twice)?;
         }
         Ok(self)
     }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use pinfold::entry::Screen;
 
+use super::parts::end_of_string;
+
 /// Keys whose values a client sends back as they are. Some servers make those of signed tokens.
 const HANDLES: [&str; 5] = ["nextCursor", "requestState", "taskId", "progressToken", "elicitationId"];
 /// A shorter string may be a type or a name, and is never cut.
@@ -54,13 +56,8 @@ fn strings(json: &str) -> impl Iterator<Item = (usize, &str)> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let start = at + json.get(at..)?.find('"')?;
-        at = start + 1;
-        loop {
-            at += json.get(at..)?.find('"')? + 1;
-            if json.get(start..at - 1)?.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 0 {
-                return Some((start, json.get(start..at)?));
-            }
-        }
+        at = end_of_string(json.as_bytes(), start)?;
+        Some((start, json.get(start..at)?))
     })
 }
 

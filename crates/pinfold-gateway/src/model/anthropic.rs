@@ -49,9 +49,10 @@ fn mend_stop_reason(part: &mut Object<'_>, turn: &Turn) {
 /// Judges a whole message.
 pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
     turn.count(message);
-    let (blocks, mut fates) = (json::items(message.get("content").unwrap_or_default()).unwrap_or_default(), Vec::new());
+    let (blocks, mut fates) =
+        (json::inner_items(message.get("content").unwrap_or_default()).unwrap_or_default(), Vec::new());
     for text in &blocks {
-        fates.push(match Object::parse(text) {
+        fates.push(match Object::inner(text) {
             Some(mut block) if is_call(&block) => {
                 match rule(&block, Ok(block.get("input").unwrap_or("")), turn).await {
                     Ruling::Passes => Fate::Stays,
@@ -106,7 +107,7 @@ impl Stream {
                 }
             }
             "content_block_delta" | "content_block_stop" => {
-                let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::parse) else {
+                let Some(delta) = data.get("delta").map_or(Some(Object::default()), Object::inner) else {
                     return self.skip(&event);
                 };
                 let (part, is_last) = (delta.get("partial_json"), kind == "content_block_stop");
@@ -160,7 +161,7 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
     let parts = all
         .iter()
         .filter_map(|data| data.object("delta")?.get("partial_json").map(|it| json::string(it).map(String::from)));
-    let given = block.get("input").filter(|input| Object::parse(input).is_none_or(|it| it.members().next().is_some()));
+    let given = block.get("input").filter(|input| Object::inner(input).is_none_or(|it| it.members().next().is_some()));
     let is_left_out = all.last().is_some_and(|stop| stop.get("incomplete") == Some("true"));
     let streamed: Option<String> = parts.collect();
     let input = match (streamed.as_deref(), given) {

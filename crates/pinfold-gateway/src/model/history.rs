@@ -34,11 +34,12 @@ pub(super) fn key(api: Api, request: &Object<'_>) -> &'static str {
 /// The definitions that are brought inside the conversation.
 pub(super) fn definitions(conversation: &str) -> Vec<String> {
     let has = |json: &str| BRINGERS.iter().any(|word| json.contains(word));
-    let objects = |json| json::items(json).into_iter().flatten().filter(|item| has(item)).filter_map(Object::parse);
+    let objects =
+        |json| json::inner_items(json).into_iter().flatten().filter(|item| has(item)).filter_map(Object::inner);
     let mut found = Vec::new();
     for item in Some(conversation).filter(|all| has(all)).into_iter().flat_map(objects) {
         for block in
-            json::items(item.get("content").unwrap_or_default()).into_iter().flatten().filter_map(Object::parse)
+            json::inner_items(item.get("content").unwrap_or_default()).into_iter().flatten().filter_map(Object::inner)
         {
             found.extend(block.object("tool").and_then(|tool| tool.get("definition").map(str::to_owned)));
         }
@@ -64,11 +65,11 @@ impl<'a> History<'a> {
 
     /// The conversation as the model may see it, if that is another.
     pub(super) fn revise(&mut self, api: Api, conversation: &str) -> Option<String> {
-        let messages = json::items(conversation)?;
+        let messages = json::inner_items(conversation)?;
         if api == Api::Responses {
             return self.responses(&messages);
         }
-        let fate = |text: &&str| match self.may_matter(text).then(|| Object::parse(text)).flatten() {
+        let fate = |text: &&str| match self.may_matter(text).then(|| Object::inner(text)).flatten() {
             Some(message) if api == Api::Anthropic => self.anthropic(message),
             Some(message) => self.chat(message),
             None => Fate::Stays,
@@ -167,7 +168,7 @@ impl<'a> History<'a> {
     }
 
     fn responses(&mut self, texts: &[&str]) -> Option<String> {
-        let items: Vec<_> = texts.iter().map(|item| Object::parse(item).unwrap_or_default()).collect();
+        let items: Vec<_> = texts.iter().map(|item| Object::inner(item).unwrap_or_default()).collect();
         let is_own = |item: &Object<'_>| item.text("id").is_some_and(|id| id.starts_with(OWN_ID));
         // The provider refuses reasoning that has lost every item that it led to.
         let is_orphan = |at: usize| {

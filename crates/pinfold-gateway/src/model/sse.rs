@@ -35,7 +35,8 @@ impl Event {
         let (mut event, mut at, mut data, mut is_plain) = (Self::default(), 0, SmallVec::<[_; 1]>::new(), true);
         for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()) {
             let line = text.get(at..end).unwrap_or_default();
-            let (field, value) = line.split_once(':').unwrap_or((line, ""));
+            let (field, value) = line.split_at(line.bytes().position(|byte| byte == b':').unwrap_or(line.len()));
+            let value = value.strip_prefix(':').unwrap_or(value);
             let value = at + line.len() - value.strip_prefix(' ').unwrap_or(value).len()..at + line.len();
             match field {
                 "data" => data.push(value),

@@ -10,6 +10,7 @@ use super::request::UNANSWERED;
 use super::tools::Toolset;
 use super::{Exchange, wrap};
 use crate::json::{self, Object};
+use crate::serve::give_way;
 use crate::{blocking, remark};
 
 /// Why a call that isn't whole has no arguments.
@@ -98,6 +99,10 @@ impl Turn {
             Ok(arguments) => Call::new(tool, arguments),
             Err(why) => return self.refuse(tool, &why),
         };
+        if self.events > 0 {
+            // The text before the call goes out first, since to judge may take a while.
+            give_way().await;
+        }
         let admitted = self.exchange.gateway.admit(&tools.offer, &call, Some(&self.exchange.provider), &mut self.waits);
         let Admitted { authorization, wrapping } = admitted.await;
         let decision = &authorization.decision;
@@ -154,8 +159,8 @@ impl Turn {
     pub(super) fn count(&mut self, part: &Object<'_>) {
         let Some(usage) = part.object("usage") else { return };
         // What compaction has cost is in none but these.
-        let rounds = usage.get("iterations").and_then(json::items).unwrap_or_default();
-        let rounds: Vec<_> = rounds.into_iter().filter_map(Object::parse).collect();
+        let rounds = usage.get("iterations").and_then(json::inner_items).unwrap_or_default();
+        let rounds: Vec<_> = rounds.into_iter().filter_map(Object::inner).collect();
         for (count, names) in self.counts.iter_mut().zip(COUNTS) {
             let of = |usage: &Object<'_>| names.iter().find_map(|name| usage.number(name)).unwrap_or(0);
             *count = rounds.iter().map(of).fold(0, u64::saturating_add).max(of(&usage)).max(*count);

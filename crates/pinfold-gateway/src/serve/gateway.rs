@@ -92,8 +92,6 @@ impl Gateway {
         let entry = Entry(offer.guard());
         let deadline = Instant::now() + entry.patience();
         let is_small = serde_json::to_writer([0; MAX_INLINE].as_mut_slice(), &call.arguments).is_ok();
-        // The text before the call goes out first, since to judge may take a while.
-        give_way().await;
         loop {
             let loaded = self.loaded();
             let provider = provider.map(|it| loaded.providers.get(&it.name));
@@ -129,6 +127,6 @@ impl Gateway {
 }
 
 /// Lets all else that is ready on this thread run. A bare yield wouldn't, since hyper polls again without being woken.
-async fn give_way() {
+pub(crate) async fn give_way() {
     FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }

@@ -23,7 +23,7 @@ struct Tally {
 impl Tally {
     /// Judges an entry of `tool_calls`.
     async fn tool_call(&mut self, text: &str, turn: &mut Turn) -> Fate {
-        let mut call = Object::parse(text).unwrap_or_default();
+        let mut call = Object::inner(text).unwrap_or_default();
         let id = call.text("id").unwrap_or_default().into_owned();
         let (key, inner) = match (call.get("function"), call.get("custom")) {
             (Some(function), None) if call.kind() != "custom" => ("function", function),
@@ -48,7 +48,7 @@ impl Tally {
 
     /// Judges a name with its arguments, or with the free text of a custom tool.
     async fn function(&mut self, id: &str, text: &str, is_custom: bool, turn: &mut Turn) -> Fate {
-        let mut function = Object::parse(text).unwrap_or_default();
+        let mut function = Object::inner(text).unwrap_or_default();
         let name = full_name("", &function.text("name").unwrap_or_default());
         let given = function.get("arguments").unwrap_or_default();
         let arguments = match is_custom {
@@ -103,9 +103,9 @@ pub(super) async fn completion(completion: &mut Object<'_>, turn: &mut Turn) {
         return;
     }
     let (choices, mut fates) =
-        (json::items(completion.get("choices").unwrap_or_default()).unwrap_or_default(), Vec::new());
+        (json::inner_items(completion.get("choices").unwrap_or_default()).unwrap_or_default(), Vec::new());
     for text in &choices {
-        let Some(mut choice) = Object::parse(text) else {
+        let Some(mut choice) = Object::inner(text) else {
             fates.push(Fate::Goes);
             continue;
         };
@@ -125,7 +125,7 @@ pub(super) async fn completion(completion: &mut Object<'_>, turn: &mut Turn) {
 
 async fn judge(message: &mut Object<'_>, tally: &mut Tally, turn: &mut Turn) {
     if let Some(listed) = message.get("tool_calls") {
-        let (calls, mut fates) = (json::items(listed).unwrap_or(vec![listed]), Vec::new());
+        let (calls, mut fates) = (json::inner_items(listed).unwrap_or(vec![listed]), Vec::new());
         for call in &calls {
             fates.push(tally.tool_call(call, turn).await);
         }
@@ -147,7 +147,8 @@ async fn judge(message: &mut Object<'_>, tally: &mut Tally, turn: &mut Turn) {
         let said = message.text("content").unwrap_or_default();
         let text = json::quote(&[&*said, &tally.explanation(!said.is_empty())].concat());
         let part = format!(r#"{{"type":"text","text":{text}}}"#);
-        let parts = message.get("content").and_then(json::items).map(|parts| json::list([parts, vec![&part]].concat()));
+        let parts =
+            message.get("content").and_then(json::inner_items).map(|parts| json::list([parts, vec![&part]].concat()));
         message.set("content", parts.unwrap_or(text));
     }
 }

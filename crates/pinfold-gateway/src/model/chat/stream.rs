@@ -1,7 +1,9 @@
 //! A streamed completion. A call has no end of its own, so a choice's calls are held until its `finish_reason`.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
 use serde_json::{Map, Value};
 
 use super::{Tally, may_have_a_call};
@@ -68,9 +70,9 @@ impl Choice {
             let whole = self.function.get_or_insert_default();
             self.is_irregular |= !read(fragment).map(|it| merge(whole, it)).unwrap_or_else(|| spoil(whole));
         }
-        let listed = delta.get("tool_calls").map(|listed| json::items(listed).unwrap_or(vec!["null"]));
+        let listed = delta.get("tool_calls").map(|listed| json::inner_items(listed).unwrap_or(vec!["null"]));
         for text in listed.unwrap_or_default() {
-            let outline = Object::parse(text).unwrap_or_default();
+            let outline = Object::inner(text).unwrap_or_default();
             let (index, id) = (outline.number("index"), outline.text("id").unwrap_or_default());
             let is_named = outline.object("function").is_some_and(|it| it.get("name").is_some_and(says_something));
             let is_other = |call: &Map<String, Value>| match id.is_empty() {
@@ -136,8 +138,11 @@ fn text_of(call: Map<String, Value>) -> String {
 /// Whether a chunk has no call, no usage and no role, and its choice goes on. Another choice's end that is missed here
 /// only holds that one's calls until the stream's.
 fn is_mere_text(chunk: &str) -> bool {
-    let has_a_word = may_have_a_call(chunk) || ["_tokens", "\"role\""].iter().any(|word| chunk.contains(word));
-    !has_a_word && chunk.contains(r#""choices":[{"#) && chunk.contains(r#""finish_reason":null"#)
+    const WORDS: [(&str, bool); 4] =
+        [("_tokens", false), (r#""role""#, false), (r#""choices":[{"#, true), (r#""finish_reason":null"#, true)];
+    static FINDERS: LazyLock<[(Finder<'_>, bool); 4]> =
+        LazyLock::new(|| WORDS.map(|(word, is_there)| (Finder::new(word), is_there)));
+    !may_have_a_call(chunk) && FINDERS.iter().all(|(word, is_there)| word.find(chunk.as_bytes()).is_some() == *is_there)
 }
 
 fn says_something(json: &str) -> bool {
@@ -168,7 +173,7 @@ impl Stream {
             return send_if_harmless(out, event);
         };
         turn.count(&chunk);
-        let Some(texts) = chunk.get("choices").and_then(json::items) else {
+        let Some(texts) = chunk.get("choices").and_then(json::inner_items) else {
             self.skip(&event);
             return send_if_harmless(out, event);
         };
@@ -177,8 +182,8 @@ impl Stream {
         }
         let mut fates = Vec::new();
         for text in &texts {
-            let Some(mut choice) = Object::parse(text) else { return self.skip(&event) };
-            let Some(mut delta) = choice.get("delta").map_or(Some(Object::default()), Object::parse) else {
+            let Some(mut choice) = Object::inner(text) else { return self.skip(&event) };
+            let Some(mut delta) = choice.get("delta").map_or(Some(Object::default()), Object::inner) else {
                 return self.skip(&event);
             };
             let index = choice.number("index").unwrap_or_default();

@@ -155,9 +155,9 @@ impl Calls {
     pub(super) async fn response(&mut self, response: &mut Object<'_>, is_final: bool, turn: &mut Turn) {
         turn.count(response);
         let (items, mut fates) =
-            (json::items(response.get("output").unwrap_or_default()).unwrap_or_default(), Vec::new());
+            (json::inner_items(response.get("output").unwrap_or_default()).unwrap_or_default(), Vec::new());
         for text in &items {
-            fates.push(match Object::parse(text) {
+            fates.push(match Object::inner(text) {
                 Some(item) if is_final => {
                     let is_cut = matches!(item.text("status").as_deref(), Some("incomplete"));
                     self.item(item, is_cut.then_some(CUT), turn).await.into()

@@ -47,7 +47,7 @@ impl Stream {
         let (kind, index) = (event.kind(&data), data.number("output_index"));
         let is_part = kind.split('.').nth(1).is_some_and(|name| PARTS.iter().any(|part| name.starts_with(part)));
         if let Some(text) = data.get("response").filter(|_| data.get("item").is_none()).map(str::to_owned) {
-            let (Some(mut response), is_final) = (Object::parse(&text), ENDS.contains(&kind.as_str())) else { return };
+            let (Some(mut response), is_final) = (Object::inner(&text), ENDS.contains(&kind.as_str())) else { return };
             if is_final {
                 self.release(Some(response.get("output").unwrap_or_default()), turn, out).await;
             }
@@ -122,11 +122,12 @@ impl Stream {
         let own =
             if lane.is_whole { all.last() } else { all.first() }.and_then(|data| data.get("item")).unwrap_or("{}");
         let is_same = |other: &&str| {
-            Object::parse(other).zip(Object::parse(own)).is_some_and(|(a, b)| identity(&a) == identity(&b))
+            Object::inner(other).zip(Object::inner(own)).is_some_and(|(a, b)| identity(&a) == identity(&b))
         };
-        let whole = if lane.is_whole { Some(own) } else { json::items(output).into_iter().flatten().find(is_same) };
+        let whole =
+            if lane.is_whole { Some(own) } else { json::inner_items(output).into_iter().flatten().find(is_same) };
         let text = whole.unwrap_or(own);
-        let item = Object::parse(text).unwrap_or_default();
+        let item = Object::inner(text).unwrap_or_default();
         let is_cut = whole.is_none() || item.text("status").as_deref() == Some("incomplete");
         let agrees = lane.is_whole && copies_agree(&all, &item);
         let new = self.calls.item(item, is_cut.then_some(CUT), turn).await;
