@@ -3,10 +3,10 @@
 use std::borrow::Cow;
 
 use pinfold_analyze::REDACTED;
-use pinfold_policy::{Caller, Decision};
+use pinfold_policy::{Caller, Decision, RuleRef, Verdict};
 use pinfold_store::{Draft, Reader, Receipt, Verification};
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::error::Error;
 use crate::guard::Guard;
@@ -22,33 +22,51 @@ const PROGRAMS: [&str; 6] = ["command", "cmd", "code", "script", "sql", "query"]
 const SECRET_NAMES: [&str; 8] =
     ["password", "passwd", "passphrase", "secret", "token", "apikey", "privatekey", "authorization"];
 
-/// The fields of a `decision`.
+/// The fields of a `decision`. Those that can hold a caller's text have been made fit for the log.
 #[derive(Serialize)]
 struct Decided<'a> {
     id: &'a str,
-    agent: &'a str,
-    session: &'a str,
-    tool: Option<&'a str>,
-    arguments: &'a Value,
+    agent: Cow<'a, str>,
+    session: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "is_blank")]
+    arguments: Value,
     folder: Cow<'a, str>,
     sandboxed: bool,
-    #[serde(flatten)]
-    decision: &'a Decision,
-    #[serde(flatten)]
-    more: Findings<'a>,
+    verdict: Verdict,
+    reason: Cow<'a, str>,
+    effects: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rule: Option<&'a RuleRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observed: Option<Verdict>,
+    #[serde(skip_serializing_if = "is_blank")]
+    trees: Value,
+    #[serde(skip_serializing_if = "is_blank")]
+    possible: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    opaque: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    locks: bool,
 }
 
 /// What the analysis of a call has found besides its effects.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub(crate) struct Findings<'a> {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trees: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub possible: Vec<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub opaque: Option<&'a str>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub locks: bool,
+}
+
+/// Such a field is left out of a record.
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty)
 }
 
 /// Reads the audit log from its start. At its end it gives `None`, and later on what has been added since.
@@ -81,14 +99,10 @@ impl Guard {
 
     pub(crate) fn draft(&self, kind: &str, record: Value) -> Stored<Draft> {
         let mut fields = if let Value::Object(fields) = record { fields } else { Map::new() };
-        fields.retain(|name, value| name == "effects" || value.as_array().is_none_or(|list| !list.is_empty()));
+        fields.retain(|name, value| name == "effects" || !is_blank(value));
         // A user's pattern mustn't take pinfold's own words or numbers for a secret.
         let is_own = |name: &str| ["id", "approval", "verdict", "status", "usage", "rule"].contains(&name);
-        fields.iter_mut().filter(|(name, _)| !is_own(name)).for_each(|(_, value)| {
-            if !self.is_fit(value) {
-                *value = self.for_the_record(value);
-            }
-        });
+        fields.iter_mut().filter(|(name, _)| !is_own(name)).for_each(|(_, value)| *value = self.for_the_record(value));
         Draft::new(kind, &fields, self.memory.now())
     }
 
@@ -101,9 +115,29 @@ impl Guard {
         more: Findings<'_>,
     ) -> Stored<Receipt> {
         let Caller { agent, tool, arguments, sandboxed, .. } = case.caller;
-        let (session, folder) = (self.session.as_str(), case.folder.to_string_lossy());
-        let record = Decided { id, agent, session, tool, arguments, folder, sandboxed, decision, more };
-        Ok(self.memory.writer()?.post(self.draft("decision", json!(record))?))
+        let folder = case.folder.to_string_lossy();
+        let (text, value) = (|text| self.text_for_the_record(text), |value: Value| self.for_the_record(&value));
+        let record = Decided {
+            id,
+            agent: text(agent),
+            session: text(&self.session),
+            tool: tool.map(text),
+            arguments: self.for_the_record(arguments),
+            folder: text(&folder),
+            sandboxed,
+            verdict: decision.verdict,
+            reason: text(&decision.reason),
+            effects: value(decision.effects.as_slice().into()),
+            rule: decision.rule.as_ref(),
+            approval: decision.approval.as_deref(),
+            retry_after_ms: decision.retry_after_ms,
+            observed: decision.observed,
+            trees: value(more.trees.into()),
+            possible: more.possible.into(),
+            opaque: more.opaque.map(text),
+            locks: more.locks,
+        };
+        Ok(self.memory.writer()?.post(Draft::of("decision", &record, self.memory.now())?))
     }
 
     /// Logs a refusal that the rules haven't made.
@@ -111,13 +145,9 @@ impl Guard {
         self.post_decision(id, case, refusal, Findings::default())?.confirm()
     }
 
-    /// Whether it is plain at a glance that `value` may be logged as it is.
-    fn is_fit(&self, value: &Value) -> bool {
-        match value {
-            Value::Null | Value::Bool(_) => true,
-            Value::String(text) => text.len() <= MAX_TEXT && self.log_secrets.are_surely_absent(text),
-            _ => false,
-        }
+    fn text_for_the_record<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let is_fit = text.len() <= MAX_TEXT && self.log_secrets.are_surely_absent(text);
+        if is_fit { text.into() } else { self.abridge_text(text, MAX_TEXT, &mut { MAX_FIELD }).into() }
     }
 
     /// `value` without its secrets, and cut short where it is long.

@@ -1,6 +1,8 @@
 //! A record's line, and its link to the one before.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 
@@ -19,6 +21,15 @@ const FRAME: usize = 192;
 pub struct Draft {
     time: Time,
     text: String,
+}
+
+#[derive(Serialize)]
+struct Stamped<'a, T> {
+    time: String,
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(flatten)]
+    fields: T,
 }
 
 /// The last record so far.
@@ -52,8 +63,9 @@ impl Link {
 
     /// The next records' lines, after that of a `rotation` if `oldest` is given. This link is then the last of them.
     pub(crate) fn lines(&mut self, oldest: Option<u64>, drafts: &[Draft]) -> String {
-        let notice = oldest.zip(drafts.first()).map(|(oldest, first)| {
-            Draft::of_any_size("rotation", &Map::from_iter([("oldest".into(), oldest.into())]), first.time)
+        let notice = oldest.zip(drafts.first()).map(|(oldest, Draft { time, .. })| Draft {
+            time: *time,
+            text: format!(r#""time":"{}","type":"rotation","oldest":{oldest}"#, show_time(*time)),
         });
         let mut lines = String::with_capacity(drafts.iter().map(|draft| draft.text.len() + FRAME).sum());
         for draft in notice.iter().chain(drafts) {
@@ -70,22 +82,16 @@ impl Link {
 impl Draft {
     /// A record of this kind. A field that is null is left out.
     pub fn new(kind: &str, fields: &Map<String, Value>, now: Time) -> Result<Self, StoreError> {
-        let too_long = || StoreError::new(format!("a record may be {} MiB at most", MAX_RECORD >> 20));
-        Some(Self::of_any_size(kind, fields, now)).filter(|draft| draft.size() <= MAX_RECORD).ok_or_else(too_long)
+        Self::of(kind, &BTreeMap::from_iter(fields.iter().filter(|(_, value)| !value.is_null())), now)
     }
 
-    fn of_any_size(kind: &str, fields: &Map<String, Value>, time: Time) -> Self {
-        let mut text = Vec::with_capacity(768);
-        text.extend(["\"time\":\"", &show_time(time), "\""].concat().bytes());
-        let (kind, fields) = (Value::from(kind), fields.iter().map(|(name, value)| (name.as_str(), value)));
-        for (name, value) in [("type", &kind)].into_iter().chain(fields).filter(|(_, value)| !value.is_null()) {
-            // Neither can fail, into memory.
-            text.push(b',');
-            serde_json::to_writer(&mut text, name).ok();
-            text.push(b':');
-            serde_json::to_writer(&mut text, value).ok();
-        }
-        let mut text = String::from_utf8(text).unwrap_or_default();
+    /// The same, with all the fields of a struct or a map.
+    pub fn of(kind: &str, fields: &impl Serialize, time: Time) -> Result<Self, StoreError> {
+        let mut text = serde_json::to_string(&Stamped { time: show_time(time), kind, fields })
+            .map_err(|error| StoreError::new(format!("a record can't be written: {error}")))?;
+        // The chain adds its own fields inside the braces.
+        text.pop();
+        text.remove(0);
         // JSON lets these stand, and a terminal or a reader of lines would act on them.
         let is_active = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if (!text.is_ascii() || text.contains('\x7f')) && text.contains(is_active) {
@@ -94,7 +100,8 @@ impl Draft {
                 .map(|c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
                 .collect();
         }
-        Self { time, text }
+        let too_long = || StoreError::new(format!("a record may be {} MiB at most", MAX_RECORD >> 20));
+        Some(Self { time, text }).filter(|draft| draft.size() <= MAX_RECORD).ok_or_else(too_long)
     }
 
     /// The most that its line comes to, in bytes.
