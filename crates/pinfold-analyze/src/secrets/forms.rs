@@ -75,9 +75,11 @@ impl Forms {
     /// The number of the form whose start `text` ends in.
     pub(super) fn started_by(&self, text: &[u8]) -> Option<usize> {
         let fits = |(start, number): &&(&str, usize)| {
-            text.strip_suffix(start.as_bytes()).is_some_and(|before| {
-                ends_a_word(before) || self.all.get(*number).is_some_and(|form| !form.starts_a_word)
-            })
+            // From the end, where nearly all differ within a few bytes.
+            let has_it = start.bytes().rev().eq(text.iter().rev().take(start.len()).copied());
+            has_it
+                && (text.get(..text.len() - start.len()).is_some_and(ends_a_word)
+                    || self.all.get(*number).is_some_and(|form| !form.starts_a_word))
         };
         self.starts.get(usize::from(*text.last()?))?.iter().find(fits).map(|(_, number)| *number)
     }
