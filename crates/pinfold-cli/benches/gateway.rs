@@ -34,7 +34,17 @@ const TOOLS: [(&str, &str, &str); 20] = [
     ("create_github_issue", "Create an issue on GitHub", "title"),
 ];
 
-fn request(streams: bool) -> String {
+/// What is asked and answered.
+#[derive(Clone, Copy, Default)]
+struct Case {
+    streams: bool,
+    calls: bool,
+    /// Whether the agent has read 30 source files, and not one short text.
+    is_long: bool,
+    limits: &'static str,
+}
+
+fn request(Case { streams, is_long, .. }: Case) -> String {
     let tool = |(name, about, argument): (&str, &str, &str)| {
         let description = format!("{about}. Use it when the task calls for that, and report what it gives back.");
         let properties = json!({
@@ -45,16 +55,20 @@ fn request(streams: bool) -> String {
         let parameters = json!({ "type": "object", "properties": properties, "required": [argument] });
         json!({ "type": "function", "function": { "name": name, "description": description, "parameters": parameters } })
     };
-    let call = json!({ "id": "a", "type": "function", "function": { "name": "read_file", "arguments": r#"{"path":"README.md"}"# } });
-    let messages = json!([
-        { "role": "user", "content": "Find out what this project does." },
-        { "role": "assistant", "tool_calls": [call] },
-        { "role": "tool", "tool_call_id": "a", "content": "It keeps a list of prices, and adds them up.\n".repeat(10) },
-    ]);
+    let results = match is_long {
+        true => vec![include_str!("gateway.rs")[..3000].to_owned(); 30],
+        false => vec!["It keeps a list of prices, and adds them up.\n".repeat(10)],
+    };
+    let mut messages = vec![json!({ "role": "user", "content": "Find out what this project does." })];
+    for (id, result) in ('A'..).zip(results) {
+        let call = json!({ "id": id, "type": "function", "function": { "name": "read_file", "arguments": r#"{"path":"README.md"}"# } });
+        messages.push(json!({ "role": "assistant", "tool_calls": [call] }));
+        messages.push(json!({ "role": "tool", "tool_call_id": id, "content": result }));
+    }
     json!({ "model": "mock", "stream": streams, "messages": messages, "tools": TOOLS.map(tool) }).to_string()
 }
 
-fn reply(streams: bool, calls: bool) -> String {
+fn reply(Case { streams, calls, .. }: Case) -> String {
     let call = json!({ "index": 0, "id": "b", "type": "function", "function": { "name": "read_file", "arguments": r#"{"path":"src/main.py"}"# } });
     let stop = if calls { "tool_calls" } else { "stop" };
     let part = |key: &str, message: Value, stop: Option<&str>| {
@@ -100,25 +114,24 @@ fn rate(user: &User, port: u16) -> f64 {
 }
 
 fn main() {
+    let (text, call) = (Case::default(), Case { calls: true, ..Case::default() });
+    let limits = "limits = { max_calls = 1_000_000_000, max_tokens = 1_000_000_000_000 }";
     let cases = [
-        ("Text", false, false, ""),
-        ("Text, streamed", true, false, ""),
-        ("A call", false, true, ""),
-        ("A call, streamed", true, true, ""),
-        (
-            "A call, under budgets",
-            false,
-            true,
-            "limits = { max_calls = 1_000_000_000, max_tokens = 1_000_000_000_000 }",
-        ),
+        ("Text", text),
+        ("Text, streamed", Case { streams: true, ..text }),
+        ("A call", call),
+        ("A call, streamed", Case { streams: true, ..call }),
+        ("A call, under budgets", Case { limits, ..call }),
+        ("A call, after 30 results", Case { is_long: true, ..call }),
     ];
-    println!("{} bytes a request; requests a second, medians of {ROUNDS} rounds", request(false).len());
+    println!("Requests a second, medians of {ROUNDS} rounds");
     let wanted = std::env::args().nth(1).filter(|name| !name.starts_with('-'));
-    for (name, streams, calls, more) in cases.into_iter().filter(|case| wanted.as_ref().is_none_or(|it| it == case.0)) {
+    for (name, case) in cases.into_iter().filter(|case| wanted.as_ref().is_none_or(|it| it == case.0)) {
+        let (Case { streams, calls, limits, .. }, request) = (case, request(case));
         let (user, [mock, plain, guarded]) = (User::new(), [(); 3].map(|()| free_port()));
-        user.policy(&format!("{POLICY}{more}\n[providers.mock]\nurl = 'http://127.0.0.1:{mock}'"));
-        user.write("../load.lua", format!("wrk.method = 'POST'\nwrk.body = [==[{}]==]", request(streams)));
-        let (kind, body) = (if streams { "text/event-stream" } else { "application/json" }, reply(streams, calls));
+        user.policy(&format!("{POLICY}{limits}\n[providers.mock]\nurl = 'http://127.0.0.1:{mock}'"));
+        user.write("../load.lua", format!("wrk.method = 'POST'\nwrk.body = [==[{request}]==]"));
+        let (kind, body) = (if streams { "text/event-stream" } else { "application/json" }, reply(case));
         let answer = format!("default_type {kind}; return 200 '{}';", body.replace('\\', r"\\"));
         let _mock = nginx(&user, mock, "1", &format!("access_log off; server {{ listen 127.0.0.1:{mock}; {answer} }}"));
         let proxy = format!(
@@ -132,6 +145,7 @@ fn main() {
         let ratio = median(rounds.iter().map(|(plain, guarded)| guarded / plain).collect());
         let (plain, guarded): (Vec<_>, Vec<_>) = rounds.into_iter().unzip();
         assert_eq!(user.sh("pinfold log -n 100").ok().contains(" allow "), calls);
-        println!("{name:24} nginx {:6.0}  pinfold {:6.0}  {ratio:.2}×", median(plain), median(guarded));
+        let (size, plain, guarded) = (request.len(), median(plain), median(guarded));
+        println!("{name:24} {size:6} bytes  nginx {plain:6.0}  pinfold {guarded:6.0}  {ratio:.2}×");
     }
 }
