@@ -12,7 +12,8 @@ const OFF: &str = "default = 'allow'\ndeny = ['network']";
 /// Python that fetches from a host and port with no help from a proxy.
 fn fetch(host: &str, port: u16) -> String {
     format!(
-        "import http.client as h; c = h.HTTPConnection('{host}', {port}); c.request('GET', '/'); print(c.getresponse().read().decode())"
+        r"import socket; c = socket.create_connection(('{host}', {port})); c.sendall(b'GET / HTTP/1.0\r\n\r\n')
+print(c.makefile().read().split('\n\n')[1])"
     )
 }
 
