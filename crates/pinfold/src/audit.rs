@@ -175,7 +175,8 @@ impl Guard {
                 let mut field = |(name, value): (&String, &Value)| {
                     let plain = name.to_lowercase().replace(['_', '-'], "");
                     let longest = if PROGRAMS.contains(&plain.as_str()) { MAX_FIELD } else { longest };
-                    let is_secret = value.is_string() && SECRET_NAMES.iter().any(|part| plain.ends_with(part));
+                    let is_a_switch = value.is_null() || value.is_boolean();
+                    let is_secret = !is_a_switch && SECRET_NAMES.iter().any(|part| plain.ends_with(part));
                     (*room > 0).then(|| {
                         (
                             self.abridge_text(name, MAX_TEXT, room),
@@ -198,8 +199,8 @@ impl Guard {
 
     fn abridge_text(&self, text: &str, longest: usize, room: &mut usize) -> String {
         // Redacted first, so that the cut leaves no part of a secret.
-        let mut clean = self.log_secrets.redact(text.get(..text.floor_char_boundary(MAX_FIELD)).unwrap_or_default());
-        if clean.len() > longest || text.len() > MAX_FIELD {
+        let mut clean = self.log_secrets.redact(text);
+        if clean.len() > longest {
             clean.truncate(clean.floor_char_boundary(longest));
             clean += &format!("… ({} bytes)", text.len());
         }

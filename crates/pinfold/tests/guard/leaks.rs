@@ -96,6 +96,31 @@ fn a_call_that_would_send_a_secret_out_is_denied() {
 }
 
 #[test]
+fn the_log_has_no_part_of_a_secret_that_lies_across_a_cut() {
+    let office = Office::new("unconfined = 'allow'\nsecrets.patterns = ['shop-\\d{16}']");
+    for cut in [4 << 10, 64 << 10] {
+        let text = format!("{:<1$}shop-1234567890123456 and more", "echo", cut - 20);
+        office.make(&shell(&text));
+        office.make(&write("a", &text));
+    }
+    let logged = office.site.shell("cat ../state/log/*/*.jsonl | tr -s ' '");
+    assert!(logged.contains("[REDACTED] and more") && !logged.contains("shop-1"), "{logged}");
+}
+
+#[test]
+fn the_log_has_no_argument_that_is_named_as_a_secret() {
+    let office = Office::new("");
+    let given =
+        json!({ "password": 4711, "api_key": ["a"], "token": { "b": "c" }, "is_secret": true, "max_tokens": 9 });
+    office.make(&Call::new("sign_in", given));
+    let hidden = "[REDACTED]";
+    assert_eq!(
+        office.guard().records().unwrap().next().unwrap().unwrap()["arguments"],
+        json!({ "password": hidden, "api_key": hidden, "token": hidden, "is_secret": true, "max_tokens": 9 })
+    );
+}
+
+#[test]
 fn output_is_redacted_before_it_is_cut_and_nothing_stored_holds_a_secret() {
     let office = Office::new("ask = ['exec']\nlimits.max_output_chars = 30\nsecrets.patterns = ['shop-\\d+']");
     let (guard, secret) = (office.guard(), token());
