@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,12 @@ Command = Sequence[str | os.PathLike[str]]
 Arguments = Mapping[str, Any]
 
 atexit.register(_native.stop_preparing)
+# No Python code runs in these, so Ctrl-C can't stop one halfway.
+os.register_at_fork(
+    before=_native.before_fork,
+    after_in_parent=functools.partial(_native.after_fork, False),
+    after_in_child=functools.partial(_native.after_fork, True),
+)
 
 
 @dataclasses.dataclass(frozen=True)

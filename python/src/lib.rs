@@ -26,6 +26,16 @@ mod _native {
     }
 
     #[pyfunction]
+    fn before_fork(py: Python<'_>) {
+        py.detach(pinfold::entry::before_fork);
+    }
+
+    #[pyfunction]
+    fn after_fork(is_the_child: bool) {
+        pinfold::entry::after_fork(is_the_child);
+    }
+
+    #[pyfunction]
     fn main(py: Python<'_>, words: Vec<OsString>) -> u8 {
         py.detach(|| pinfold_cli::main(&words))
     }

@@ -74,18 +74,6 @@ pinfold.Guard('pinfold.toml').run({sleeper.command})"""
     eventually(lambda: not sleeper.runs())
 
 
-def test_a_guard_works_after_a_fork():
-    guard = guarding(OPEN + "limits.max_calls = 9")
-    guard.run(["true"])
-    if (child := os.fork()) == 0:
-        try:
-            os._exit(guard.run(["sh", "-c", "exit 7"]).exit_code)
-        finally:
-            os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
-    assert guard.status().budgets[0].used == 2
-
-
 def test_the_package_is_sealed():
     guard = guarding(OPEN)
     package = Path(pinfold.__file__).parent

@@ -8,6 +8,7 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use crate::approval::Approval;
 use crate::disk::{self, Locked, PATIENCE};
+use crate::forks::{Connected, Work, watched};
 use crate::log::{Log, LogFiles};
 use crate::store::{MAX_AMOUNT, Owner, Result, Store, StoreError, Time, Transaction, Wanted};
 
@@ -24,7 +25,7 @@ const LIVE: &str = "FROM amounts WHERE workspace = ?1 AND agent = ?2 AND series 
 #[derive(Debug)]
 pub struct Sqlite {
     path: PathBuf,
-    connection: Mutex<Option<Connection>>,
+    connection: Arc<Mutex<Option<Connection>>>,
 }
 
 struct Open<'a> {
@@ -32,12 +33,19 @@ struct Open<'a> {
     connection: MutexGuard<'a, Option<Connection>>,
     owner: Owner<'a>,
     _turn: Option<Locked>,
+    _work: Work,
+}
+
+impl Connected for Mutex<Option<Connection>> {
+    fn disconnect(&self) {
+        *take_turn(self) = None;
+    }
 }
 
 impl Sqlite {
     /// The store in this state folder.
     pub fn new(folder: &Path) -> Self {
-        Self { path: folder.join("state.db"), connection: Mutex::default() }
+        Self { path: folder.join("state.db"), connection: watched(Mutex::default()) }
     }
 
     /// A store in memory, to look into in place of one that doesn't exist yet.
@@ -45,7 +53,7 @@ impl Sqlite {
         let path = PathBuf::new();
         let connection =
             Connection::open_in_memory().and_then(|new| new.execute_batch(&MIGRATIONS.concat()).map(|()| new));
-        Ok(Self { connection: Mutex::new(Some(connection.map_err(failure(&path))?)), path })
+        Ok(Self { connection: Mutex::new(Some(connection.map_err(failure(&path))?)).into(), path })
     }
 
     fn open(&self) -> Result<Connection> {
@@ -101,7 +109,7 @@ fn without<T>(prefix: &str, found: Vec<(String, T)>) -> Vec<(String, T)> {
 
 impl Store for Sqlite {
     fn begin<'a>(&'a self, owner: Owner<'a>) -> Result<Box<dyn Transaction + 'a>> {
-        let mut connection = take_turn(&self.connection);
+        let (work, mut connection) = (Work::start(), take_turn(&self.connection));
         // SQLite's own waiting sleeps for up to 100 ms at a time, and doesn't cover setting a new file up.
         let lock = self.path.with_extension("lock");
         let turn = self.path.file_name().map(|_| disk::open(&lock).and_then(Locked::new));
@@ -109,7 +117,7 @@ impl Store for Sqlite {
         if connection.is_none() {
             *connection = Some(slowly(|| self.open())?);
         }
-        let open = Open { path: &self.path, connection, owner, _turn: turn };
+        let open = Open { path: &self.path, connection, owner, _turn: turn, _work: work };
         open.change("BEGIN IMMEDIATE", [])?;
         Ok(Box::new(open))
     }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use pinfold_analyze::REDACTED;
 use pinfold_policy::{Caller, Decision, RuleRef, Verdict};
-use pinfold_store::{Draft, Reader, Receipt, Verification};
+use pinfold_store::{Draft, Reader, Receipt, Verification, Work};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -94,6 +94,7 @@ impl Guard {
     }
 
     pub(crate) fn log(&self, kind: &str, record: Value) -> Stored<()> {
+        let _work = Work::start();
         self.memory.writer()?.post(self.draft(kind, record)?).confirm()
     }
 
@@ -142,6 +143,7 @@ impl Guard {
 
     /// Logs a refusal that the rules haven't made.
     pub(crate) fn log_refusal(&self, id: &str, case: Case<'_>, refusal: &Decision) -> Stored<()> {
+        let _work = Work::start();
         self.post_decision(id, case, refusal, Findings::default())?.confirm()
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use pinfold_policy::{Had, Past, Policy, Terms, Upkeep};
-use pinfold_store::{Ledger, Log, Owner, Postgres, Rotation, Sqlite, Store, StoreError, Time, Writer};
+use pinfold_store::{Ledger, Log, Owner, Postgres, Rotation, Sqlite, Store, StoreError, Time, Work, Writer};
 
 pub(crate) type Stored<T> = Result<T, StoreError>;
 pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;
@@ -42,6 +42,8 @@ pub(crate) struct Books<'a> {
     session: &'a str,
     memory: &'a Memory,
     open: Option<Ledger<'a>>,
+    /// It lasts as long as a call is judged, which takes other locks too.
+    _work: Work,
 }
 
 impl fmt::Debug for Memory {
@@ -104,6 +106,7 @@ impl Memory {
             session,
             memory: self,
             open: None,
+            _work: Work::start(),
         }
     }
 
@@ -115,7 +118,7 @@ impl Memory {
         is_needed: bool,
         look: impl FnOnce(&mut Books<'_>) -> Stored<T>,
     ) -> Stored<T> {
-        let blank = (is_needed && self.is_new()).then(Sqlite::blank).transpose()?;
+        let (_work, blank) = (Work::start(), (is_needed && self.is_new()).then(Sqlite::blank).transpose()?);
         let mut books = self.books(agent, session);
         if let Some(blank) = &blank {
             books.store = Ok(blank);

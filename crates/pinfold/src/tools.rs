@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use pinfold_analyze::{Catalog, Context, Definition, read_definitions};
 use pinfold_policy::{Author, Caller, Capability, Outlook};
+use pinfold_store::Work;
 use serde::Serialize;
 
 use crate::error::Error;
@@ -54,6 +55,7 @@ impl Guard {
     ///
     /// Limits in a definition's `_meta.pinfold` hold beside the policy's.
     pub fn define(&mut self, tools: &[Tool]) {
+        let _work = Work::start();
         self.catalog.add(&definitions(tools));
         let limits = tools.iter().filter_map(|Tool(it)| Some((Catalog::full_name(it), it.meta.get("pinfold")?)));
         if limits.clone().next().is_some() {

@@ -67,7 +67,8 @@ impl Cache {
             return Ok(component);
         }
         let code = code.map_or_else(|| read(&python::find(self)?), as_component)?;
-        let component = Component::new(engine, code)?;
+        // The shared pool would outlive the work, and have no threads in the child of a fork.
+        let component = rayon::ThreadPoolBuilder::new().build()?.install(|| Component::new(engine, code))?;
         self.make_room();
         keep(&path, &component.serialize()?).ok();
         Ok(component)

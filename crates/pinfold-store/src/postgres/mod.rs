@@ -9,17 +9,18 @@ mod transaction;
 use std::error::Error;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::address::Address;
 use crate::disk::PATIENCE;
+use crate::forks::{Connected, Work, watched};
 use crate::log::Log;
 use crate::store::{Owner, Result, Store, StoreError, Transaction};
 
@@ -46,6 +47,13 @@ struct Session {
     store: Postgres,
     /// `None` once it has ended or failed.
     client: Option<Object>,
+    _work: Work,
+}
+
+impl Connected for [Pool; 2] {
+    fn disconnect(&self) {
+        self.iter().for_each(|pool| drop(pool.retain(|_, _| false)));
+    }
 }
 
 type Values<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -59,6 +67,17 @@ fn describe(error: &(dyn Error + 'static)) -> String {
         }
         false => cause,
     }
+}
+
+/// Drives the connections of every store. The child of a fork lacks its thread, and so starts another.
+fn runtime() -> std::io::Result<&'static Runtime> {
+    static STARTED: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
+    let (mut started, process) = (pinfold_policy::take_turn(&STARTED), std::process::id());
+    if let Some((_, runtime)) = started.filter(|(owner, _)| *owner == process) {
+        return Ok(runtime);
+    }
+    let runtime = Box::leak(Box::new(Builder::new_multi_thread().worker_threads(1).enable_all().build()?));
+    Ok(started.insert((process, runtime)).1)
 }
 
 async fn migrate(client: &Client) -> std::result::Result<(), String> {
@@ -94,15 +113,11 @@ impl Postgres {
             pool.build().map_err(|error| StoreError(error.to_string()))
         };
         let [transactions, log] = CONNECTIONS.map(pool);
-        Ok(Self { name: address.name().into(), pools: Arc::new([transactions?, log?]) })
+        Ok(Self { name: address.name().into(), pools: watched([transactions?, log?]) })
     }
 
     fn wait<T, E: Error + 'static>(&self, work: impl Future<Output = std::result::Result<T, E>>) -> Result<T> {
-        /// Drives the connections of every store.
-        static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-        let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-        let (runtime, mut work) =
-            (RUNTIME.get_or_init(start).as_ref().map_err(StoreError::at(&self.name))?, pin!(work));
+        let (runtime, mut work) = (runtime().map_err(StoreError::at(&self.name))?, pin!(work));
         let wait = || {
             let _inside = runtime.enter();
             pollster::block_on(tokio::task::unconstrained(tokio::time::timeout(PATIENCE, work.as_mut())))
@@ -116,9 +131,9 @@ impl Postgres {
 
     /// Starts a transaction, and runs `first` in it.
     fn open(&self, is_for_the_log: bool, first: &str) -> Result<Session> {
-        let [transactions, log] = &*self.pools;
+        let (work, [transactions, log]) = (Work::start(), &*self.pools);
         let client = self.wait(if is_for_the_log { log } else { transactions }.get())?;
-        let mut session = Session { store: self.clone(), client: Some(client) };
+        let mut session = Session { store: self.clone(), client: Some(client), _work: work };
         session.run(async |client| client.batch_execute(&format!("{BEGIN} {first}")).await)?;
         Ok(session)
     }

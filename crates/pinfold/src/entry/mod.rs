@@ -19,7 +19,7 @@ pub use pinfold_policy::{Bounds, Loan, Location, Machine, Provider, Roots, Serve
 use pinfold_policy::{Capability, Conduct, Policy, Target};
 pub use pinfold_sandbox::Channel;
 use pinfold_store::ApprovalState;
-pub use pinfold_store::digest;
+pub use pinfold_store::{after_fork, before_fork, digest};
 use serde::{Deserialize, Serialize};
 
 pub use self::cell::Cell;
