@@ -187,6 +187,9 @@ fn settings(
         "User": if is_rootless { "0:0".to_owned() } else { format!("{}:{}", geteuid().as_raw(), getegid().as_raw()) },
         "WorkingDir": text(&job.folder)?,
         "Hostname": (!is_open).then(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
+        // It still gets a namespace with a loopback. For `none` alone, Docker would start its own daemon's binary once
+        // more to register that.
+        "NetworkDisabled": !is_open,
         "Labels": { "pinfold": "run" },
         "Healthcheck": { "Test": ["NONE"] },
         "HostConfig": {
