@@ -1,7 +1,6 @@
 """Commands and code in a sandbox."""
 
 import asyncio
-import os
 import signal
 import subprocess
 import sys
