@@ -82,7 +82,8 @@ impl Node {
 
     fn stands_out_in(&self, folder: &Self) -> bool {
         let differs = [self.access, self.inside, folder.access].iter().any(|access| *access != folder.inside);
-        differs || self.is_kept || self.is_named || self.leads_to_a_deny || !self.children.is_empty()
+        let starts_a_glob = self.opens_by_glob && !folder.opens_by_glob;
+        differs || starts_a_glob || self.is_kept || self.is_named || self.leads_to_a_deny || !self.children.is_empty()
     }
 
     pub(crate) fn find(&self, path: &Path) -> Option<&Self> {

@@ -1,12 +1,16 @@
 //! Holds the decision against what the kernel really lets a program do, over random trees and policies.
 //!
-//! The seed is fixed. `PINFOLD_TEST_SEED` and `PINFOLD_TEST_CASES` try others, and more.
+//! The seed is fixed, and each executor and user draws other cases from it. `PINFOLD_TEST_SEED` and
+//! `PINFOLD_TEST_CASES` try others, and more.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
+use std::thread;
 
-use pinfold_policy::{Caller, Capability, Effect, ResolvedPath, Verdict};
+use pinfold_policy::{Access, Caller, Capability, Effect, ResolvedPath, Verdict};
 use pinfold_sandbox::ExecutorError;
+use pinfold_testkit::is_root;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -33,7 +37,9 @@ fn path(last: &'static [&'static str]) -> impl Strategy<Value = String> {
 fn scope() -> impl Strategy<Value = String> {
     let name = prop_oneof![4 => select(FOLDERS), 2 => select(GLOBS)];
     let last = prop_oneof![3 => select(FOLDERS), 3 => select(FILES), 3 => select(GLOBS), 1 => Just("link")];
-    prop_oneof![1 => Just(".".to_owned()), 6 => (vec(name, 0..3), last).prop_map(|(names, last)| [names, vec![last]].concat().join("/"))]
+    let top = prop_oneof![7 => Just(""), 1 => Just("../outside/")];
+    let spell = |(top, names, last): (&str, _, _)| top.to_owned() + &[names, vec![last]].concat().join("/");
+    prop_oneof![1 => Just(".".to_owned()), 6 => (top, vec(name, 0..3), last).prop_map(spell)]
 }
 
 fn rules(most: usize) -> impl Strategy<Value = String> {
@@ -58,10 +64,9 @@ fn case() -> impl Strategy<Value = Case> {
 
 pub fn the_kernel_agrees_with_the_decision(s: Subject) {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (cases, rng_seed) = (
-        number("PINFOLD_TEST_CASES", if matches!(s.tier, Tier::Docker | Tier::MicroVm) { 40 } else { 150 }) as u32,
-        RngSeed::Fixed(number("PINFOLD_TEST_SEED", 1)),
-    );
+    let cases = number("PINFOLD_TEST_CASES", if matches!(s.tier, Tier::Docker | Tier::MicroVm) { 20 } else { 50 });
+    let seed = (number("PINFOLD_TEST_SEED", 1), thread::current().name().map(str::to_owned), s.tier as u8, is_root());
+    let rng_seed = RngSeed::Fixed(BuildHasherDefault::<DefaultHasher>::new().hash_one(seed));
     let tally = Tally::default();
     let mut runner = TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() });
     runner.run(&case(), |case| compare(&s.afresh(), &case, &tally)).unwrap_or_else(|failure| panic!("{failure}"));
@@ -116,6 +121,11 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
     let is_behind_a_closed_folder = |path: &Path| {
         path.ancestors().any(|link| link.is_symlink() && !can(Capability::FileRead, link.parent().unwrap()))
     };
+    let is_by_a_masked_link = |path: &Path| {
+        let is_masked = |link: &Path| safety.allow_filesystem.at(link).forbidden.contains(Access::READ);
+        path.ancestors()
+            .any(|link| link.is_symlink() && is_masked(&real(link.parent().unwrap()).join(link.file_name().unwrap())))
+    };
     let verdicts: Vec<(bool, bool)> =
         attempts.iter().map(|(how, path)| (can(*how, path), can(*how, &real(path)))).collect();
 
@@ -146,6 +156,12 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
             (false, false) => &tally.blocked,
             // Nor does it always follow a link that lies in a closed folder.
             (false, true) if is_listed || is_behind_a_closed_folder(path) => &tally.narrowed,
+            // A guest asks where a link leads, and doesn't say what for.
+            (false, true)
+                if s.tier == Tier::MicroVm && *capability == Capability::FileWrite && is_by_a_masked_link(path) =>
+            {
+                &tally.narrowed
+            }
             (worked, _) => {
                 return Err(TestCaseError::fail(format!("{capability} {path:?}: worked is {worked}; {narrowed:?}")));
             }

@@ -8,12 +8,20 @@ use pinfold_sandbox::{Control, Job, Status};
 use pinfold_testkit::assert_has;
 
 use crate::files::BY_GLOB;
-use crate::subject::{OPEN, Subject, Text, WORKSPACE, denying};
+use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE, denying};
 
 pub fn a_denied_files_size_shows(s: Subject) {
     let outcome = s.sh(&denying("'file:db/schema'")[1], "stat -c %s db/schema/users.sql");
     assert_eq!(outcome.ok(), "7\n");
     assert_has!(outcome.notes(), "a denied path's size and times can be seen");
+}
+
+pub fn a_link_that_a_glob_masks_is_not_written_through(s: Subject) {
+    s.write("shared/values", "").link("app/.env", "../shared/values");
+    let outcome = s.sh(&denying("'file.read:**/.env'")[1], "echo x >> app/.env");
+    outcome.failed();
+    assert!(s.tier == Tier::MicroVm || outcome.notes().contains("can't be written through either: app/.env"));
+    s.sh(WORKSPACE, "echo x >> app/.env").ok();
 }
 
 pub fn no_mode_can_be_changed(s: Subject) {
@@ -49,6 +57,9 @@ pub fn an_allow_by_glob_is_refused(s: Subject) {
     assert_has!(error, "`file.write:**/*.py` (pinfold.toml:2)");
     assert_has!(error, "--stage");
     assert!(!s.has("a.py"));
+    // Where another rule takes a part of the glob back, it may run all the same. Then it says what stays closed.
+    let outcome = s.sh("allow = ['file.read:.', 'file.write:src/**/a.py']\ndeny = ['file:src/a.py']", "true");
+    assert_has!(outcome.notes(), "only a glob allows can't be made in a folder that is closed to writing: src");
 }
 
 pub fn new_hook_settings_are_set_aside(s: Subject) {

@@ -97,11 +97,23 @@ pub fn a_deny_holds_through_links_and_proc(s: Subject) {
 pub fn a_deny_on_a_link_holds_by_its_name(s: Subject) {
     s.write("shared/values", "SECRET").link("app/.env", "../shared/values").link("tables", "db/schema");
     for policy in denying(r#""file:**/.env", "file:tables/users.sql""#) {
-        for attempt in ["cat app/.env", "cat db/schema/users.sql", "rm tables", "mv tables other"] {
+        for attempt in ["cat app/.env", "echo x >> app/.env", "cat db/schema/users.sql", "rm tables", "mv tables other"]
+        {
             s.sh(&policy, attempt).failed();
         }
     }
-    s.sh(WORKSPACE, "cat app/.env db/schema/users.sql; mv tables other; rm other").ok();
+    s.sh(WORKSPACE, "cat app/.env db/schema/users.sql; echo x >> app/.env; mv tables other; rm other").ok();
+}
+
+pub fn a_link_that_cannot_be_read_is_written_through(s: Subject) {
+    s.write("shared/values", "SECRET").link("app/.env", "../shared/values");
+    for rule in ["'file.read:app/.env'", "'file.read:**/.env'"] {
+        let policy = &denying(rule)[1];
+        s.sh(policy, "cat app/.env").failed();
+        s.python(policy, "print(open('app/.env', 'r+').read())").failed();
+        s.sh(policy, "echo x >> app/.env").ok();
+    }
+    assert_eq!(s.sh(WORKSPACE, "cat app/.env").ok(), "SECRETx\nx\n");
 }
 
 pub fn a_parent_cannot_be_renamed_for_the_next_run(s: Subject) {
@@ -295,6 +307,12 @@ pub fn an_allow_by_glob_opens_only_what_it_matches(s: Subject) {
     for attempt in ["echo x > a.txt", "echo x >> README.md", "mv a.py a.md"] {
         assert_has!(s.sh(BY_GLOB, attempt).failed(), "Permission denied");
         s.sh(WORKSPACE, attempt).ok();
+    }
+    // No file matches these yet.
+    for folder in ["src", "../outside"] {
+        s.sh(&format!("allow = ['file.read:.', 'file.write:{folder}/*.log']"), &format!("echo x > {folder}/a.log"))
+            .ok();
+        assert_eq!(s.read(&format!("{folder}/a.log")), "x\n");
     }
 }
 

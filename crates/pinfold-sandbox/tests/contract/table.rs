@@ -41,6 +41,9 @@ macro_rules! contract {
             files::a_read_only_folder_inside_a_writable_one_stays_as_it_is,
             files::a_write_only_folder_is_not_read,
             files::what_cannot_be_read_can_still_be_written,
+            files::a_link_that_cannot_be_read_is_written_through
+                | [Native] differences::a_link_that_a_glob_masks_is_not_written_through "no writing through a link that a glob keeps from being read"
+                | [MicroVm] differences::a_link_that_a_glob_masks_is_not_written_through "no writing through a link that can't be read",
             files::writing_does_not_include_deleting;
         "Writing allowed by glob":
             files::an_allow_by_glob_opens_only_what_it_matches

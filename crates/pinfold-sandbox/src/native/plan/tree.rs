@@ -76,7 +76,7 @@ impl<'a> Planner<'a> {
                 }
             }
         };
-        self.narrow(node, closes && node.opens_by_glob, BY_GLOB);
+        self.narrow(node, node.opens_by_glob, BY_GLOB);
         if closes && node.kind == Kind::Folder && can_move(above) {
             self.pins.push((&node.path, true));
         }
