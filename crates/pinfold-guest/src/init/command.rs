@@ -1,7 +1,7 @@
 //! Starts the command, and sees it to its end.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +13,8 @@ use std::{process, thread};
 
 use pinfold_wire::{Command, Farewell, Order, Stream};
 
-use super::machine::CGROUP;
 use super::network::Network;
-use super::{GROUP, background, notice, sys};
+use super::{GROUP, background, notice, sys, usage};
 
 const SIGKILL: u32 = 9;
 
@@ -35,13 +34,17 @@ pub fn run(order: Order, cgroup: File, streams: Vec<Stream>, network: &Arc<Netwo
     let mut child = prepare(command, cgroup, !filter.is_empty());
     child.stdin(its_input).stdout(its_output).stderr(its_error);
 
+    background(|| {
+        usage::wait_for_thrashing();
+        sys::kill(-1, SIGKILL)
+    });
     background(move || input.receive_all(File::from(feed)));
     thread::scope(|scope| {
         for (stream, end) in [(output, outputs), (error, errors)] {
             thread::Builder::new().spawn_scoped(scope, move || stream.send_all(File::from(end)))?;
         }
         let farewell = match notice::start_under(filter, network, move || child.spawn().map(|child| child.id()))? {
-            Ok(id) => Farewell { status: attend(id)?, ..usage() },
+            Ok(id) => Farewell { status: attend(id)?, ..usage::total() },
             Err(error) => Farewell { failure: error.raw_os_error().unwrap_or(22) as u32, ..Farewell::default() },
         };
         Ok(farewell)
@@ -87,19 +90,5 @@ fn attend(command: u32) -> io::Result<u32> {
             while sys::wait().is_ok() {}
             return Ok(status);
         }
-    }
-}
-
-fn usage() -> Farewell {
-    let read = |file: &str, key: &str| {
-        let text = fs::read_to_string(format!("{CGROUP}/{file}")).unwrap_or_default();
-        text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()).unwrap_or(0)
-    };
-    Farewell {
-        cpu: read("cpu.stat", "usage_usec "),
-        peak_memory: read("memory.peak", ""),
-        starved: read("memory.events", "oom_kill "),
-        refused: read("pids.events", "max "),
-        ..Farewell::default()
     }
 }

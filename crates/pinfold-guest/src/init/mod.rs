@@ -5,6 +5,7 @@ mod machine;
 mod network;
 mod notice;
 mod sys;
+mod usage;
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};

@@ -98,6 +98,20 @@ fn a_guests_root_gets_nothing_that_is_closed() {
 }
 
 #[test]
+fn a_guest_may_stream_files_close_to_its_memory_limit() {
+    let Some(s) = subject(false) else { return };
+    let code = "import time
+held, until = b'x' * (76 << 20), time.monotonic() + 5
+while time.monotonic() < until:
+    with open('big', 'rb') as big:
+        while big.read(1 << 16): pass";
+    s.write("big", vec![1; 32 << 20]);
+    let outcome = s.python(&format!("{WORKSPACE}\n[sandbox]\nmax_memory = '96MiB'"), code);
+    outcome.ok();
+    assert!(outcome.usage.peak_memory_bytes >= Some(95 << 20), "{:?}", outcome.usage);
+}
+
+#[test]
 fn a_guest_that_crashes_is_reported_and_changes_nothing() {
     let Some(s) = subject(true) else { return };
     let outcome = s.sh(WORKSPACE, "touch lost; echo c > /proc/sysrq-trigger");

@@ -173,7 +173,8 @@ impl Subject {
 
     #[track_caller]
     pub fn python(&self, policy: &str, code: &str) -> Outcome {
-        self.run(policy, &self.job(&["python3", "-c", code]))
+        // Under emulation, `site` is much of Python's start.
+        self.run(policy, &self.job(&["python3", if self.tier == Tier::MicroVm { "-Sc" } else { "-c" }, code]))
     }
 
     /// What a microVM writes isn't on the host until it ends. This gives a way to learn that it has written a file.
