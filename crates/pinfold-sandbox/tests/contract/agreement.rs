@@ -101,7 +101,9 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
     let safety = s.safety(&case.policy);
 
     let mut attempts = Vec::new();
-    for path in s.listing().into_iter().chain([s.workspace.clone(), s.path("../outside")]) {
+    for path in
+        s.listing().into_iter().chain([s.workspace.clone(), s.path("../outside"), s.path("../outside/notes.txt")])
+    {
         // What a folder holds or could hold, which for a link is another spelling of it.
         let inner = FILES.iter().map(|name| path.join(name)).filter(|inner| path.is_symlink() && inner.exists());
         let new =
@@ -112,6 +114,8 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
             attempts.push((Capability::FileRead, path));
         }
     }
+    // A container has a folder of its own on the way to each mount, which lists only what is mounted.
+    attempts.retain(|attempt| s.tier != Tier::Docker || *attempt != (Capability::FileRead, s.path("../outside")));
     let judge = policy.judge(Caller::agent("default"));
     let can = |capability, path: &Path| {
         judge.verdict(&Effect::file(capability, Path::new("/"), path).unwrap()) == Verdict::Allow

@@ -308,6 +308,10 @@ pub fn an_allow_by_glob_opens_only_what_it_matches(s: Subject) {
         assert_has!(s.sh(BY_GLOB, attempt).failed(), "Permission denied");
         s.sh(WORKSPACE, attempt).ok();
     }
+    s.write("../outside/closed", "");
+    let listed = s.sh("allow = ['file.read:../outside/*.txt']", "cat ../outside/notes.txt; ls ../outside").out();
+    assert!(listed.starts_with("OUTSIDE") && !listed.contains("closed"), "{listed}");
+    assert_has!(s.sh("allow = ['file.read:../outside']", "ls ../outside").ok(), "closed");
     // No file matches these yet.
     for folder in ["src", "../outside"] {
         s.sh(&format!("allow = ['file.read:.', 'file.write:{folder}/*.log']"), &format!("echo x > {folder}/a.log"))
