@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import Any, Protocol, TypeVar
 
 from ._marks import WATCH, Watch
@@ -20,19 +20,25 @@ class Waiter(Protocol):
         """Calls one of the user's callbacks."""
 
 
-def _start(step: Callable[[], T]) -> Future[T]:
+def _start(step: Callable[[], T], future: Future[T]) -> Future[T]:
     """A pool won't do: a sandbox may last long, and lives only as long as the thread that has started it."""
-    future: Future[T] = Future()
 
     def work() -> None:
         try:
-            future.set_result(step())
+            if future.set_running_or_notify_cancel():
+                future.set_result(step())
         except BaseException as error:  # noqa: BLE001
             future.set_exception(error)
 
-    future.set_running_or_notify_cancel()
     threading.Thread(target=work, name="pinfold", daemon=True).start()
     return future
+
+
+def _result(future: Future[T]) -> T:
+    """A signal that comes just before a wait, or to another thread, is handled only when that wait ends."""
+    while not future.done():
+        wait([future], timeout=0.1)
+    return future.result()
 
 
 class Blocking:
@@ -49,11 +55,11 @@ class Blocking:
                 return step(control)
             finally:
                 watch.running.remove(control)
-        future = _start(lambda: step(control))
+        future: Future[T] = Future()
         try:
-            return future.result()
+            return _result(_start(lambda: step(control), future))
         finally:
-            if not future.done():
+            if not (future.done() or future.cancel()):
                 control.cancel()
                 future.exception()
 
@@ -63,7 +69,7 @@ class Blocking:
             return answer
         import asyncio
 
-        return _start(lambda: asyncio.run(asyncio.wait_for(answer, seconds))).result()
+        return _result(_start(lambda: asyncio.run(asyncio.wait_for(answer, seconds)), Future()))
 
 
 class Awaiting:
@@ -71,7 +77,7 @@ class Awaiting:
         import asyncio
 
         control = Control()
-        future = asyncio.wrap_future(_start(lambda: step(control)))
+        future = asyncio.wrap_future(_start(lambda: step(control), Future()))
         try:
             return await asyncio.shield(future)
         finally:
@@ -84,7 +90,8 @@ class Awaiting:
         import contextvars
 
         context = contextvars.copy_context()
-        answer = await asyncio.wait_for(asyncio.wrap_future(_start(lambda: context.run(callback, argument))), seconds)
+        asked = _start(lambda: context.run(callback, argument), Future())
+        answer = await asyncio.wait_for(asyncio.wrap_future(asked), seconds)
         return await asyncio.wait_for(answer, seconds) if inspect.isawaitable(answer) else answer
 
 

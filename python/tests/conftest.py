@@ -66,8 +66,10 @@ class Sleeper:
     def __init__(self):
         self.seconds = f"600.{uuid.uuid4().int % 10**12}"
         self.command = ["sleep", self.seconds]
+        self.ends_by_itself = time.monotonic() + 600
 
     def runs(self):
+        assert time.monotonic() < self.ends_by_itself
         for file in Path("/proc").glob("*[0-9]/cmdline"):
             with contextlib.suppress(OSError):
                 if file.read_bytes() == f"sleep\0{self.seconds}\0".encode():

@@ -59,17 +59,26 @@ def test_cancelling_ends_the_process():
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_no_process_outlives_its_host(number):
+# With the main thread deaf to it, the signal goes to another one.
+DEAF = """threading.Thread(target=threading.Event().wait, daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])"""
+
+
+@pytest.mark.parametrize("number, first", [(signal.SIGINT, ""), (signal.SIGINT, DEAF), (signal.SIGKILL, "")])
+def test_no_process_outlives_its_host(number, first):
     guarding(OPEN)
     sleeper = Sleeper()
-    code = f"""import pinfold, signal
+    code = f"""import pinfold, signal, threading
 signal.signal(signal.SIGINT, signal.default_int_handler)
+{first}
 pinfold.Guard('pinfold.toml').run({sleeper.command})"""
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE, text=True) as host:
         eventually(sleeper.runs)
         host.send_signal(number)
-        assert ("KeyboardInterrupt" in host.stderr.read()) == (number == signal.SIGINT)
+        try:
+            assert ("KeyboardInterrupt" in host.communicate(timeout=60)[1]) == (number == signal.SIGINT)
+        finally:
+            host.kill()
     eventually(lambda: not sleeper.runs())
 
 
