@@ -42,6 +42,7 @@ impl Drop for Session {
 }
 
 fn proxy(site: &Site) {
+    let peers = std::fs::canonicalize(PEERS).unwrap();
     site.write("large.txt", "A line of some ordinary text, as a source file has it.\n".repeat(2000));
     for (name, server, tool, arguments) in [
         ("`echo`, server-everything", "node_modules/.bin/mcp-server-everything", "echo", json!({ "message": "hello" })),
@@ -67,7 +68,7 @@ fn proxy(site: &Site) {
         let mut contenders = ["", "../bin/pinfold mcp --"].map(|proxy| -> Contender<'_> {
             let mut command = site.command("sh");
             command
-                .args(["-c", &format!("exec {proxy} {PEERS}/{server}")])
+                .args(["-c", &format!("exec {proxy} {}/{server}", peers.display())])
                 .stdin(Stdio::piped())
                 .stdout(Stdio::piped());
             let mut child = command.stderr(Stdio::null()).spawn().unwrap();
