@@ -10,7 +10,12 @@ use super::machine::CGROUP;
 
 /// With less than this left of `max_memory` for its code, a program that keeps fetching that gets nowhere.
 const LEAST_CACHE: u64 = 8 << 20;
-const SECONDS_OF_THRASHING: u32 = 3;
+/// One whose own code runs for longer in a second is only slow.
+const LEAST_WORK_MICROSECONDS: u64 = 100_000;
+const FEW_FAULTS: u64 = 5;
+/// Twice what a fault fetches. A program that goes through more pages for each is getting on with a file.
+const PAGES_OF_A_FAULT: u64 = 64;
+const SECONDS_OF_THRASHING: u32 = 5;
 
 static HAS_THRASHED: AtomicBool = AtomicBool::new(false);
 
@@ -32,16 +37,18 @@ pub fn total() -> Farewell {
 /// The kernel kills nothing while it can still drop a page of the program's code, so a program at its limit may fetch
 /// the same pages from the host for ever. This returns once it does, and the run then counts as out of memory.
 pub fn wait_for_thrashing() {
-    let (mut seconds, mut hits, mut faults) = (0, 0, 0);
+    let counters = [("memory.stat", "pgmajfault "), ("memory.stat", "pgsteal "), ("cpu.stat", "user_usec ")];
+    let (mut seconds, mut totals) = (0, [0; 3]);
     while seconds < SECONDS_OF_THRASHING {
         thread::sleep(Duration::from_secs(1));
-        let (earlier_hits, earlier_faults) = (hits, faults);
-        (hits, faults) = (read("memory.events", "max "), read("memory.stat", "pgmajfault "));
+        let earlier = std::mem::replace(&mut totals, counters.map(|(file, key)| read(file, key)));
+        let [faults, dropped, worked] = [0, 1, 2].map(|it| totals[it].saturating_sub(earlier[it]));
         let is_squeezed = || {
             let cache = read("memory.stat", "active_file ") + read("memory.stat", "inactive_file ");
             cache < LEAST_CACHE.min(read("memory.max", "") / 8)
         };
-        seconds = if hits > earlier_hits && faults > earlier_faults && is_squeezed() { seconds + 1 } else { 0 };
+        let only_faults = faults >= FEW_FAULTS && (1..=faults * PAGES_OF_A_FAULT).contains(&dropped);
+        seconds = if only_faults && worked < LEAST_WORK_MICROSECONDS && is_squeezed() { seconds + 1 } else { 0 };
     }
     HAS_THRASHED.store(true, Ordering::SeqCst);
 }

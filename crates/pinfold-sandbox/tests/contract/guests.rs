@@ -100,15 +100,15 @@ fn a_guests_root_gets_nothing_that_is_closed() {
 #[test]
 fn a_guest_may_stream_files_close_to_its_memory_limit() {
     let Some(s) = subject(false) else { return };
-    let code = "import time
-held, until = b'x' * (76 << 20), time.monotonic() + 5
+    let code = "import mmap, time
+def used(*keys): return sum(int(line.split()[1]) for line in open('/sys/fs/cgroup/run/memory.stat') if line.split()[0] in keys)
+held, big = b'x' * ((89 << 20) - used('anon', 'kernel')), open('big', 'rb')
+mapped, until = mmap.mmap(big.fileno(), 0, prot=mmap.PROT_READ), time.monotonic() + 8
 while time.monotonic() < until:
-    with open('big', 'rb') as big:
-        while big.read(1 << 16): pass";
-    s.write("big", vec![1; 32 << 20]);
-    let outcome = s.python(&format!("{WORKSPACE}\n[sandbox]\nmax_memory = '96MiB'"), code);
-    outcome.ok();
-    assert!(outcome.usage.peak_memory_bytes >= Some(95 << 20), "{:?}", outcome.usage);
+    for at in range(0, len(mapped), 1 << 16): mapped[at:at + (1 << 16)]
+print(used('active_file', 'inactive_file') < 8 << 20)";
+    s.write("big", vec![1; 16 << 20]);
+    assert_eq!(s.python(&format!("{WORKSPACE}\n[sandbox]\nmax_memory = '96MiB'"), code).ok(), "True\n");
 }
 
 #[test]
