@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use pinfold_analyze::REDACTED;
 use pinfold_policy::{Caller, Decision, RuleRef, Verdict};
 use pinfold_store::{Draft, Reader, Receipt, Verification, Work};
 use serde::Serialize;
@@ -12,15 +11,6 @@ use crate::error::Error;
 use crate::guard::Guard;
 use crate::memory::Stored;
 use crate::review::Case;
-
-/// How much of one text is kept, and of one field of a record, in bytes.
-const MAX_TEXT: usize = 4 << 10;
-const MAX_FIELD: usize = 64 << 10;
-/// The arguments that say what is run. An approver must see those to their end, so they may fill a field.
-const PROGRAMS: [&str; 6] = ["command", "cmd", "code", "script", "sql", "query"];
-/// Parts of the names of arguments whose values are secrets, whatever they look like.
-const SECRET_NAMES: [&str; 8] =
-    ["password", "passwd", "passphrase", "secret", "token", "apikey", "privatekey", "authorization"];
 
 /// The fields of a `decision`. Those that can hold a caller's text have been made fit for the log.
 #[derive(Serialize)]
@@ -145,69 +135,6 @@ impl Guard {
     pub(crate) fn log_refusal(&self, id: &str, case: Case<'_>, refusal: &Decision) -> Stored<()> {
         let _work = Work::start();
         self.post_decision(id, case, refusal, Findings::default())?.confirm()
-    }
-
-    fn text_for_the_record<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let is_fit = text.len() <= MAX_TEXT && self.log_secrets.are_surely_absent(text);
-        if is_fit { text.into() } else { self.abridge_text(text, MAX_TEXT, &mut { MAX_FIELD }).into() }
-    }
-
-    /// `value` without its secrets, and cut short where it is long.
-    pub(crate) fn for_the_record(&self, value: &Value) -> Value {
-        self.abridge(value, MAX_TEXT, &mut { MAX_FIELD })
-    }
-
-    fn abridge(&self, value: &Value, longest: usize, room: &mut usize) -> Value {
-        *room = room.saturating_sub(8);
-        let more = |count: usize| Value::from(format!("… and {count} more"));
-        match value {
-            Value::String(text) => self.abridge_text(text, longest, room).into(),
-            Value::Number(number) if self.log_secrets.find(&number.to_string()).is_some() => REDACTED.into(),
-            Value::Array(items) => {
-                let before = [None].into_iter().chain(items.iter().map(Value::as_str));
-                let item = |(item, before): (&Value, Option<&str>)| {
-                    let is_secret = before.zip(item.as_str()).is_some_and(|(flag, word)| self.is_password(flag, word));
-                    (*room > 0).then(|| if is_secret { REDACTED.into() } else { self.abridge(item, longest, room) })
-                };
-                let mut kept: Vec<Value> = items.iter().zip(before).map_while(item).collect();
-                kept.extend((kept.len() < items.len()).then(|| more(items.len() - kept.len())));
-                kept.into()
-            }
-            Value::Object(fields) => {
-                let mut field = |(name, value): (&String, &Value)| {
-                    let plain = name.to_lowercase().replace(['_', '-'], "");
-                    let longest = if PROGRAMS.contains(&plain.as_str()) { MAX_FIELD } else { longest };
-                    let is_a_switch = value.is_null() || value.is_boolean();
-                    let is_secret = !is_a_switch && SECRET_NAMES.iter().any(|part| plain.ends_with(part));
-                    (*room > 0).then(|| {
-                        (
-                            self.abridge_text(name, MAX_TEXT, room),
-                            if is_secret { REDACTED.into() } else { self.abridge(value, longest, room) },
-                        )
-                    })
-                };
-                let mut kept: Map<_, _> = fields.iter().map_while(&mut field).collect();
-                kept.extend((kept.len() < fields.len()).then(|| ("…".to_owned(), more(fields.len() - kept.len()))));
-                kept.into()
-            }
-            _ => value.clone(),
-        }
-    }
-
-    /// Whether two of a command's words are such as `--password` and its value.
-    fn is_password(&self, flag: &str, word: &str) -> bool {
-        flag.starts_with("--") && self.log_secrets.redact(&format!("{flag} '{word}'")) == format!("{flag}{REDACTED}")
-    }
-
-    fn abridge_text(&self, text: &str, longest: usize, room: &mut usize) -> String {
-        // Redacted first, so that the cut leaves no part of a secret.
-        let mut clean = self.log_secrets.redact(text);
-        if clean.len() > longest {
-            clean.truncate(clean.floor_char_boundary(longest));
-            clean += &format!("… ({} bytes)", text.len());
-        }
-        *room = room.saturating_sub(clean.len() + 8);
-        clean
     }
 
     /// A reason quotes the call, and goes back to the model.

@@ -22,6 +22,7 @@
 
 #![forbid(unsafe_code)]
 
+mod abridge;
 mod account;
 mod admit;
 mod adoption;

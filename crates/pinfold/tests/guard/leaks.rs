@@ -2,7 +2,7 @@
 
 use pinfold::{Call, Report, Verdict};
 use pinfold_testkit::assert_has;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::office::{Office, fetch, make, read, shell, token, write};
 
@@ -97,11 +97,15 @@ fn a_call_that_would_send_a_secret_out_is_denied() {
 
 #[test]
 fn the_log_has_no_part_of_a_secret_that_lies_across_a_cut() {
-    let office = Office::new("unconfined = 'allow'\nsecrets.patterns = ['shop-\\d{16}']");
+    let office = Office::new("unconfined = 'allow'\nsecrets.patterns = ['shop-\\d{16}\\b', 'shop-\\d+\\.']");
     for cut in [4 << 10, 64 << 10] {
         let text = format!("{:<1$}shop-1234567890123456 and more", "echo", cut - 20);
         office.make(&shell(&text));
         office.make(&write("a", &text));
+    }
+    // These shrink so much that the end of what is read of them would be kept.
+    for pad in 0..3 {
+        office.make(&write("a", &(" ".repeat(pad) + &format!("shop-1{}. ", "2".repeat(30_000)).repeat(20))));
     }
     let logged = office.site.shell("cat ../state/log/*/*.jsonl | tr -s ' '");
     assert!(logged.contains("[REDACTED] and more") && !logged.contains("shop-1"), "{logged}");
@@ -110,14 +114,38 @@ fn the_log_has_no_part_of_a_secret_that_lies_across_a_cut() {
 #[test]
 fn the_log_has_no_argument_that_is_named_as_a_secret() {
     let office = Office::new("");
-    let given =
-        json!({ "password": 4711, "api_key": ["a"], "token": { "b": "c" }, "is_secret": true, "max_tokens": 9 });
-    office.make(&Call::new("sign_in", given));
-    let hidden = "[REDACTED]";
-    assert_eq!(
-        office.guard().records().unwrap().next().unwrap().unwrap()["arguments"],
-        json!({ "password": hidden, "api_key": hidden, "token": hidden, "is_secret": true, "max_tokens": 9 })
-    );
+    let logged = |given: Value| {
+        office.make(&Call::new("sign_in", given));
+        office
+            .guard()
+            .records()
+            .unwrap()
+            .flatten()
+            .filter_map(|record| record.get("arguments").cloned())
+            .last()
+            .unwrap()
+    };
+    for name in ["password", "passwords", "api_key", "api_keys", "secret_key", "secretAccessKey", "secrets", "token"] {
+        for value in [json!("a"), json!(["a"])] {
+            assert_eq!(logged(json!({ name: value })), json!({ name: "[REDACTED]" }));
+        }
+    }
+    for (name, value) in
+        [("password", json!(4711)), ("password", json!({ "old": "a" })), ("secrets", json!({ "b": "a" }))]
+    {
+        assert_eq!(logged(json!({ name: value })), json!({ name: "[REDACTED]" }));
+    }
+    let harmless = json!({ "is_secret": true, "max_tokens": 9, "key": "a", "value": "b" });
+    assert_eq!(logged(harmless.clone()), harmless);
+}
+
+#[test]
+fn an_approver_sees_which_token_or_secret_a_call_is_about() {
+    let office = Office::with("version = 1\ndefault = 'ask'");
+    let about =
+        |value| json!({ "token": { "symbol": "USDC", "amount": 5 }, "secret": { "name": "db", "value": value } });
+    office.make(&Call::new("transfer", about("a")));
+    assert_eq!(office.guard().approvals().unwrap()[0].arguments, about("[REDACTED]"));
 }
 
 #[test]
