@@ -37,15 +37,16 @@ pub(crate) fn find(job: &Job, policy: &SafetyPolicy) -> Result<(Node, Vec<Share>
     let needed = [policy.workspace(), &job.folder];
     let root = survey(&files, &Vec::from_iter(tops.iter().map(PathBuf::as_path).chain(needed)), &[Path::new("/")])?;
     let mut shares = Vec::new();
-    gather(&root, &needed, &mut shares);
+    gather(&root, &root, &needed, &mut shares);
     Ok((root, shares))
 }
 
-fn gather(node: &Node, needed: &[&Path], shares: &mut Vec<Share>) {
+fn gather(node: &Node, parent: &Node, needed: &[&Path], shares: &mut Vec<Share>) {
     let is_open = |node: &Node| !(node.access | node.inside).is_empty() || node.opens_by_glob;
     // A file is made, and often saved, by a change to its folder.
     let awaits = node.children.iter().any(|child| {
-        matches!(child.kind, Kind::Absent | Kind::File) && child.any(&|it| it.access.contains(Access::WRITE))
+        matches!(child.kind, Kind::Absent | Kind::File)
+            && child.any(&|it| it.access.contains(Access::WRITE) || it.opens_by_glob)
     });
     let is_wanted = match is_the_systems(&node.path) {
         _ if KERNELS.iter().any(|tree| node.path.starts_with(tree))
@@ -54,13 +55,13 @@ fn gather(node: &Node, needed: &[&Path], shares: &mut Vec<Share>) {
             return;
         }
         true if node.path.iter().count() <= 2 && node.path != Path::new("/opt") => false,
-        true => node.is_named && is_open(node) || needed.contains(&&*node.path),
+        true => node.is_named && is_open(node) || node.starts_a_glob_in(parent) || needed.contains(&&*node.path),
         false => is_open(node) || awaits || needed.contains(&&*node.path),
     };
     if is_wanted {
         let is_writable = node.any(&|it| (it.access | it.inside).intersects(Access::CHANGE) || it.opens_by_glob);
         shares.push(Share { source: node.path.clone(), path: node.path.clone(), is_writable });
     } else {
-        node.children.iter().for_each(|child| gather(child, needed, shares));
+        node.children.iter().for_each(|child| gather(child, node, needed, shares));
     }
 }

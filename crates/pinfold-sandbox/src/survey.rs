@@ -63,7 +63,7 @@ pub(crate) struct Node {
     pub is_kept: bool,
     /// Whether it is a folder that couldn't be searched for denied names, and so counts as denied.
     pub is_opaque: bool,
-    /// Whether it is a folder in which a glob, and only a glob, may allow a new name to be written.
+    /// Whether it is a folder, there or not, in which a glob, and only a glob, may allow a new name to be written.
     pub opens_by_glob: bool,
     /// Whether it is a link that a deny is spelled through.
     pub leads_to_a_deny: bool,
@@ -80,10 +80,14 @@ impl Node {
         test(self) || self.children.iter().any(|child| child.any(test))
     }
 
+    pub(crate) fn starts_a_glob_in(&self, folder: &Self) -> bool {
+        self.opens_by_glob && !folder.opens_by_glob
+    }
+
     fn stands_out_in(&self, folder: &Self) -> bool {
         let differs = [self.access, self.inside, folder.access].iter().any(|access| *access != folder.inside);
-        let starts_a_glob = self.opens_by_glob && !folder.opens_by_glob;
-        differs || starts_a_glob || self.is_kept || self.is_named || self.leads_to_a_deny || !self.children.is_empty()
+        let is_spelled = self.is_named || self.leads_to_a_deny || self.starts_a_glob_in(folder);
+        differs || is_spelled || self.is_kept || !self.children.is_empty()
     }
 
     pub(crate) fn find(&self, path: &Path) -> Option<&Self> {
@@ -130,7 +134,7 @@ impl Survey<'_> {
             is_named: at.is_named(),
             is_kept,
             is_opaque: false,
-            opens_by_glob: kind == Kind::Folder && at.could_open_new_names(),
+            opens_by_glob: matches!(kind, Kind::Folder | Kind::Absent) && at.could_open_new_names(),
             leads_to_a_deny: kind == Kind::Link && at.leads_to_a_deny(),
             children: Vec::new(),
             path,

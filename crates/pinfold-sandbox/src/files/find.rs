@@ -72,14 +72,7 @@ impl Files {
         Ok(Found { path, entry: Some((file, stat)), is_a_folders: false, is_by_name: false })
     }
 
-    /// A link that a rule keeps from being read is followed only for a `purpose` that no rule denies by its name.
-    pub(crate) fn follow(
-        &self,
-        spelled: &Path,
-        follows_last: bool,
-        purpose: Access,
-        processes: &dyn Processes,
-    ) -> Result<Found> {
+    pub(crate) fn follow(&self, spelled: &Path, follows_last: bool, processes: &dyn Processes) -> Result<Found> {
         let (bytes, grounds) = (spelled.as_os_str().as_bytes(), &self.warden.grounds);
         let last = bytes.rsplit(|byte| *byte == b'/').find(|name| !name.is_empty());
         let is_by_name = last.is_some_and(|name| name != b"." && name != b"..");
@@ -114,8 +107,7 @@ impl Files {
             (links <= MAX_LINKS).then_some(()).ok_or(Errno::LOOP)?;
             // A process's links lead to its open files, whatever their text says.
             let is_inside = process_in(&real).map(|process| processes.is_inside(process));
-            let is_closed = [Access::READ, purpose].into_iter().all(|access| self.warden.is_singled_out(&real, access));
-            if is_inside == Some(false) || is_closed {
+            if is_inside == Some(false) || self.warden.is_singled_out(&real, Access::READ) {
                 return Err(Errno::ACCESS);
             } else if is_inside.is_some() && pending.is_empty() {
                 let file = fs::openat(&self.root, self.beneath(&real), LOCATE, Mode::empty())?;

@@ -142,14 +142,10 @@ fn descriptor(file: OwnedFd, kind: FileType, access: Access) -> Descriptor {
 
 impl Guest {
     fn find(&mut self, at: &Handle, follows_last: bool, path: &str) -> Result<Found> {
-        self.find_for(Access::READ, at, follows_last, path)
-    }
-
-    fn find_for(&mut self, purpose: Access, at: &Handle, follows_last: bool, path: &str) -> Result<Found> {
         let Ok(Descriptor::Dir(folder)) = self.ctx().table.get(at) else { return Err(Errno::NOTDIR) };
         let folder = fs::open(path_of(&*folder.dir), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         (!path.is_empty()).then_some(()).ok_or(Errno::NOENT)?;
-        self.files.follow(&self.files.of(folder)?.path.join(path), follows_last, purpose, &Nobody)
+        self.files.follow(&self.files.of(folder)?.path.join(path), follows_last, &Nobody)
     }
 
     fn may_use(&self, path: &Path, wanted: Access) -> Result<()> {
@@ -172,7 +168,7 @@ impl Guest {
         };
         flags.set(OFlags::TRUNC, open.contains(OpenFlags::TRUNCATE));
         flags.set(OFlags::DIRECTORY, open.contains(OpenFlags::DIRECTORY));
-        let found = self.find_for(wanted(flags), at, follows(how) && !is_exclusive, path)?;
+        let found = self.find(at, follows(how) && !is_exclusive, path)?;
         let (file, kind) = match found.existing() {
             Err(Errno::NOENT) if open.contains(OpenFlags::CREATE) => {
                 (self.files.create(&found, flags, Mode::from(0o666), is_exclusive)?, FileType::RegularFile)

@@ -160,9 +160,9 @@ fn compare(s: &Subject, case: &Case, tally: &Tally) -> Result<(), TestCaseError>
             (false, false) => &tally.blocked,
             // Nor does it always follow a link that lies in a closed folder.
             (false, true) if is_listed || is_behind_a_closed_folder(path) => &tally.narrowed,
-            // A guest asks where a link leads, and doesn't say what for.
+            // A link that can't be read isn't followed, even to write. The native sandbox lists such links.
             (false, true)
-                if s.tier == Tier::MicroVm && *capability == Capability::FileWrite && is_by_a_masked_link(path) =>
+                if s.tier != Tier::Native && *capability == Capability::FileWrite && is_by_a_masked_link(path) =>
             {
                 &tally.narrowed
             }

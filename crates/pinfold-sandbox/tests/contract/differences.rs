@@ -8,20 +8,12 @@ use pinfold_sandbox::{Control, Job, Status};
 use pinfold_testkit::assert_has;
 
 use crate::files::BY_GLOB;
-use crate::subject::{OPEN, Subject, Text, Tier, WORKSPACE, denying};
+use crate::subject::{OPEN, Subject, Text, WORKSPACE, denying};
 
 pub fn a_denied_files_size_shows(s: Subject) {
     let outcome = s.sh(&denying("'file:db/schema'")[1], "stat -c %s db/schema/users.sql");
     assert_eq!(outcome.ok(), "7\n");
     assert_has!(outcome.notes(), "a denied path's size and times can be seen");
-}
-
-pub fn a_link_that_a_glob_masks_is_not_written_through(s: Subject) {
-    s.write("shared/values", "").link("app/.env", "../shared/values");
-    let outcome = s.sh(&denying("'file.read:**/.env'")[1], "echo x >> app/.env");
-    outcome.failed();
-    assert!(s.tier == Tier::MicroVm || outcome.notes().contains("can't be written through either: app/.env"));
-    s.sh(WORKSPACE, "echo x >> app/.env").ok();
 }
 
 pub fn no_mode_can_be_changed(s: Subject) {

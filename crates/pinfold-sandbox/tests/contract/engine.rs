@@ -22,6 +22,17 @@ fn the_contract_holds_in_docker_for_an_unprivileged_user() {
 }
 
 #[test]
+fn a_folder_among_the_systems_is_mounted_where_a_glob_allows_writing() {
+    let Some(s) = executor().and_then(|docker| Subject::new(docker, "/run/lock")) else { return };
+    let policy = "allow = ['file.read:.', 'file.write:../outside/*.log']";
+    s.sh(policy, "echo x > ../outside/a.log").ok();
+    assert_eq!(s.read("../outside/a.log"), "x\n");
+    for attempt in ["cat ../outside/notes.txt", "echo x > ../outside/a.txt"] {
+        assert_has!(s.sh(policy, attempt).failed(), "Permission denied");
+    }
+}
+
+#[test]
 fn the_fallback_takes_over_inside_a_default_docker_container() {
     let Some(socket) = engine() else { return };
     let site = Site::default();

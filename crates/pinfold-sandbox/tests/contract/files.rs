@@ -105,15 +105,14 @@ pub fn a_deny_on_a_link_holds_by_its_name(s: Subject) {
     s.sh(WORKSPACE, "cat app/.env db/schema/users.sql; echo x >> app/.env; mv tables other; rm other").ok();
 }
 
-pub fn a_link_that_cannot_be_read_is_written_through(s: Subject) {
-    s.write("shared/values", "SECRET").link("app/.env", "../shared/values");
-    for rule in ["'file.read:app/.env'", "'file.read:**/.env'"] {
-        let policy = &denying(rule)[1];
-        s.sh(policy, "cat app/.env").failed();
-        s.python(policy, "print(open('app/.env', 'r+').read())").failed();
-        s.sh(policy, "echo x >> app/.env").ok();
+pub fn a_link_that_cannot_be_read_is_not_followed(s: Subject) {
+    s.write("shared/values", "SECRET").link("app/.env", "../shared/values").link("app/keys", "../shared");
+    let policy = &denying("'file.read:**/.env', 'file.read:**/keys', 'file.write:**/keys/*.pem'")[1];
+    // What is open for writing can be opened again, for reading, by its descriptor.
+    for attempt in s.possible(&["exec 3>> app/.env && cat /proc/self/fd/3", "echo x > app/keys/a.pem"]) {
+        s.sh(policy, attempt).failed();
     }
-    assert_eq!(s.sh(WORKSPACE, "cat app/.env").ok(), "SECRETx\nx\n");
+    assert_eq!(s.sh(WORKSPACE, "echo x >> app/.env; echo x > app/keys/a.pem; cat app/.env").ok(), "SECRETx\n");
 }
 
 pub fn a_parent_cannot_be_renamed_for_the_next_run(s: Subject) {
@@ -316,6 +315,12 @@ pub fn an_allow_by_glob_opens_only_what_it_matches(s: Subject) {
     for folder in ["src", "../outside"] {
         s.sh(&format!("allow = ['file.read:.', 'file.write:{folder}/*.log']"), &format!("echo x > {folder}/a.log"))
             .ok();
+        assert_eq!(s.read(&format!("{folder}/a.log")), "x\n");
+    }
+    // Nor is their folder there.
+    for folder in ["out/logs", "../outside/new"] {
+        let script = format!("mkdir -p {folder}; echo x > {folder}/a.log");
+        s.sh(&format!("allow = ['file.read:.', 'file.write:{folder}/*.log']"), &script).ok();
         assert_eq!(s.read(&format!("{folder}/a.log")), "x\n");
     }
 }

@@ -17,6 +17,7 @@ macro_rules! contract {
             files::an_exception_opens_a_hole_in_a_deny,
             files::a_deny_holds_through_links_and_proc,
             files::a_deny_on_a_link_holds_by_its_name,
+            files::a_link_that_cannot_be_read_is_not_followed,
             files::a_parent_cannot_be_renamed_for_the_next_run,
             files::renames_into_a_denied_folders_parent_still_work,
             files::a_folder_that_cannot_be_searched_is_closed
@@ -41,9 +42,6 @@ macro_rules! contract {
             files::a_read_only_folder_inside_a_writable_one_stays_as_it_is,
             files::a_write_only_folder_is_not_read,
             files::what_cannot_be_read_can_still_be_written,
-            files::a_link_that_cannot_be_read_is_written_through
-                | [Native] differences::a_link_that_a_glob_masks_is_not_written_through "no writing through a link that a glob keeps from being read"
-                | [MicroVm] differences::a_link_that_a_glob_masks_is_not_written_through "no writing through a link that can't be read",
             files::writing_does_not_include_deleting;
         "Writing allowed by glob":
             files::an_allow_by_glob_opens_only_what_it_matches

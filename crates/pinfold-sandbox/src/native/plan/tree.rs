@@ -64,6 +64,7 @@ impl Node {
 impl<'a> Planner<'a> {
     /// Returns whether something at or beneath `node` is closed, so that moving the node would open it.
     pub(super) fn visit(&mut self, node: &'a Node, above: Above) -> bool {
+        self.narrow(node, node.opens_by_glob, BY_GLOB);
         let closes = match node.kind {
             Kind::Absent => return self.absent(node, above),
             Kind::Link => return self.link(node, above),
@@ -76,7 +77,6 @@ impl<'a> Planner<'a> {
                 }
             }
         };
-        self.narrow(node, node.opens_by_glob, BY_GLOB);
         if closes && node.kind == Kind::Folder && can_move(above) {
             self.pins.push((&node.path, true));
         }

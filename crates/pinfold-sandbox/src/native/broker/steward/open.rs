@@ -25,7 +25,7 @@ impl Steward {
         let flags = OFlags::from_bits_retain(flags as u32);
         let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
         let how = if is_exclusive || flags.contains(OFlags::NOFOLLOW) { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
-        let found = self.find_for(wanted(flags), notice, subject, how)?;
+        let found = self.find(notice, subject, how)?;
         let give = |file| notice.give(file, flags).map(Answer::Now);
         if let Some((_, text)) =
             self.stand_ins.iter().find(|(path, _)| *path == found.path && wanted(flags) == Access::READ)

@@ -9,7 +9,6 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use pinfold_policy::Access;
 use rustix::fs::{self, FileType, OFlags};
 use rustix::io::{Errno, Result, fcntl_dupfd_cloexec};
 use rustix::net::{AddressFamily, sockopt};
@@ -92,12 +91,7 @@ impl Steward {
             // It must keep the name that it was given, so the kernel binds it. A race gains an empty socket file.
             (AddressFamily::UNIX, [1..=u8::MAX, ..]) => {
                 let path = Path::new(OsStr::from_bytes(rest.split(|byte| *byte == 0).next().unwrap_or_default()));
-                let found = self.files.follow(
-                    &notice.absolute(libc::AT_FDCWD, path)?,
-                    false,
-                    Access::READ,
-                    &(&*self, notice),
-                )?;
+                let found = self.follow(notice, &notice.absolute(libc::AT_FDCWD, path)?, false)?;
                 let added = self.files.add(&found, FileType::Socket, |_, _| Ok(()));
                 added.map_err(|errno| if errno == Errno::EXIST { Errno::ADDRINUSE } else { errno })?;
                 self.sockets.copies.entry(Self::inode(notice)?).and_modify(|(_, path)| *path = Some(found.path));

@@ -1,8 +1,7 @@
 //! Finds what a call is about.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use pinfold_policy::Access;
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{Errno, Result};
 
@@ -43,23 +42,22 @@ impl Processes for (&Steward, &Notice) {
 impl Steward {
     /// `flags` may have `AT_SYMLINK_NOFOLLOW` and `AT_EMPTY_PATH`.
     pub(super) fn find(&self, notice: &Notice, subject: Subject, flags: i32) -> Result<Found> {
-        self.find_for(Access::READ, notice, subject, flags)
-    }
-
-    pub(super) fn find_for(&self, purpose: Access, notice: &Notice, subject: Subject, flags: i32) -> Result<Found> {
         let (folder, spelled) = match subject {
             Subject::Path(path) => (libc::AT_FDCWD, notice.path(path)?),
             Subject::At(folder, path) => (notice.int(folder), notice.path(path)?),
             Subject::Descriptor(file) => (notice.int(file), PathBuf::new()),
         };
         if !spelled.as_os_str().is_empty() {
-            let follows_last = flags & libc::AT_SYMLINK_NOFOLLOW == 0;
-            return self.files.follow(&notice.absolute(folder, &spelled)?, follows_last, purpose, &(self, notice));
+            return self.follow(notice, &notice.absolute(folder, &spelled)?, flags & libc::AT_SYMLINK_NOFOLLOW == 0);
         } else if flags & libc::AT_EMPTY_PATH == 0 && !matches!(subject, Subject::Descriptor(_)) {
             return Err(Errno::NOENT);
         }
         self.files
             .of(fs::open(notice.link_to(folder), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
                 .map_err(|_| Errno::BADF)?)
+    }
+
+    pub(super) fn follow(&self, notice: &Notice, spelled: &Path, follows_last: bool) -> Result<Found> {
+        self.files.follow(spelled, follows_last, &(self, notice))
     }
 }
