@@ -6,12 +6,12 @@ import atexit
 import dataclasses
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from . import _installation, _native
 from ._calls import Approver, Desk, Validator, name_of
+from ._locks import lock
 from ._results import Decision, Outcome, Standing, outcome_of, standing_of
 from ._safety import Constraints, ToolSafetyPolicy
 from ._waiting import Awaiting, Blocking, Waiter, now
@@ -70,13 +70,12 @@ class Guard:
         engine = _native.Engine(policy, (agent, session, folder), interpreter, prepare)
         # The first knows no tool's definition.
         self._blank = self._desk = Desk(engine, approve, dict(validators or {}))
-        self._defining = threading.Lock()
         self._defined: frozenset[str] = frozenset()
 
     def define(self, definitions: Iterable[Mapping[str, Any]]) -> None:
         """Has later calls of these tools judged by their definitions, as MCP, Anthropic or OpenAI write them."""
         listed = list(definitions)
-        with self._defining:
+        with lock("defining"):
             self._desk = dataclasses.replace(self._desk, engine=self._desk.engine.with_tools(listed))
             self._defined |= set(map(name_of, listed))
 
@@ -216,7 +215,7 @@ class Guard:
             validators = {**blank.validators, **({known_as: validate} if validate else {})}
             made = Function(function, known_as, Desk(engine, blank.approve, validators)).wrapper(blank)
             made.__name__ = known_as
-            with self._defining:
+            with lock("defining"):
                 engine = self._desk.engine.with_tools([definition]).with_constraints(known_as, limits)
                 self._desk = Desk(engine, blank.approve, {**self._desk.validators, **validators})
             return cast(F, made)

@@ -10,7 +10,6 @@ import os
 import pickle
 import sys
 import sysconfig
-import threading
 import types
 from collections import ChainMap
 from collections.abc import Callable
@@ -20,10 +19,8 @@ import cloudpickle  # type: ignore[import-untyped]
 
 from . import _inside, _values
 from ._installation import package_folders
+from ._locks import lock
 from ._marks import made_as
-
-# cloudpickle's list of the modules that go by value is the whole process's.
-_registry = threading.Lock()
 
 
 @functools.cache
@@ -83,7 +80,8 @@ def pack(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     """The command that makes the call, the host's own interpreter, and the command's input."""
     file = io.BytesIO()
     pickler = _Pickler(file)
-    with _registry:
+    # cloudpickle's list of the modules that go by value is the whole process's.
+    with lock("pickling"):
         try:
             pickler.dump((function, args, kwargs))
         finally:

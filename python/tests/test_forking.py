@@ -85,6 +85,36 @@ def test_forks_amid_other_threads_calls_count_and_log_each_call_once(store):
     output("pinfold", "log", "verify", "--policy", "pinfold.toml")
 
 
+def test_a_child_defines_and_calls_a_tool_while_another_thread_was_doing_so():
+    guard, done = guarding(OPEN), threading.Event()
+
+    class Slow(dict):
+        def __reduce__(self):
+            is_pickling.set()
+            done.wait()
+            return dict, ()
+
+    def keep_defining():
+        while not done.is_set():
+            guard.define([{"name": "a", "inputSchema": {"type": "object"}}])
+
+    def seven(unused: object = None) -> int:
+        return 7
+
+    is_pickling, tool = threading.Event(), guard.tool(seven)
+    threads = [threading.Thread(target=keep_defining), threading.Thread(target=tool, args=[Slow()])]
+    for thread in threads:
+        thread.start()
+    try:
+        eventually(is_pickling.is_set)
+        for _ in range(3):
+            assert in_a_child(lambda: guard.tool(seven)()) == 7
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+
+
 DAEMON = """
 import os, sys, time, pinfold
 guard, parent = pinfold.Guard("pinfold.toml", session="one"), os.getpid()
