@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, mem, thread};
 
 use pinfold_wire::Farewell;
 
@@ -37,12 +37,15 @@ pub fn total() -> Farewell {
 /// The kernel kills nothing while it can still drop a page of the program's code, so a program at its limit may fetch
 /// the same pages from the host for ever. This returns once it does, and the run then counts as out of memory.
 pub fn wait_for_thrashing() {
-    let counters = [("memory.stat", "pgmajfault "), ("memory.stat", "pgsteal "), ("cpu.stat", "user_usec ")];
-    let (mut seconds, mut totals) = (0, [0; 3]);
+    let mut counters =
+        [("memory.stat", "pgmajfault ", 0), ("memory.stat", "pgsteal ", 0), ("cpu.stat", "user_usec ", 0)];
+    let mut seconds = 0;
     while seconds < SECONDS_OF_THRASHING {
         thread::sleep(Duration::from_secs(1));
-        let earlier = std::mem::replace(&mut totals, counters.map(|(file, key)| read(file, key)));
-        let [faults, dropped, worked] = [0, 1, 2].map(|it| totals[it].saturating_sub(earlier[it]));
+        let [faults, dropped, worked] = counters.each_mut().map(|(file, key, total)| {
+            let earlier = mem::replace(total, read(file, key));
+            total.saturating_sub(earlier)
+        });
         let is_squeezed = || {
             let cache = read("memory.stat", "active_file ") + read("memory.stat", "inactive_file ");
             cache < LEAST_CACHE.min(read("memory.max", "") / 8)
