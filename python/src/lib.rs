@@ -32,7 +32,7 @@ mod _native {
 
     #[pyfunction]
     fn after_fork(is_the_child: bool) {
-        pinfold::entry::after_fork(is_the_child);
+        pinfold::entry::Work::resume(is_the_child);
     }
 
     #[pyfunction]

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,17 @@ def test_a_child_runs_commands(executor):
     guard.run_code("pass", "python")
     assert in_a_child(lambda: guard.run_code("raise SystemExit(7)", "python").exit_code) == 7
     assert guard.status().budgets[0].used == 2
+
+
+@pytest.mark.parametrize("executor", ["wasm"], indirect=True)
+def test_forks_amid_wasm_runs_carry_no_lock_of_wasmtimes(executor):
+    guard = guarding(OPEN + executor)
+    with ThreadPoolExecutor(1) as pool:
+        beside = pool.submit(lambda: [guard.run_code("pass", "python").exit_code for _ in range(15)])
+        for _ in range(15):
+            guard.run_code("pass", "python")
+            assert in_a_child(lambda: guard.run_code("raise SystemExit(7)", "python").exit_code) == 7
+    assert beside.result() == [0] * 15
 
 
 def test_forks_amid_other_threads_calls_count_and_log_each_call_once(store):

@@ -19,7 +19,7 @@ mod trust;
 
 pub use approval::{Approval, ApprovalState};
 pub use disk::{digest, private_folder};
-pub use forks::{Work, after_fork, before_fork};
+pub use forks::before_fork;
 pub use ledger::{Ledger, Meter, Shortage};
 pub use log::{Draft, Fault, Log, LogFiles, Reader, Receipt, Rotation, Verification, Writer};
 pub use postgres::Postgres;

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use pinfold_policy::{slowly, take_turn};
+use pinfold_policy::{Work, slowly, take_turn};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
 
 use crate::approval::Approval;
 use crate::disk::{self, Locked, PATIENCE};
-use crate::forks::{Connected, Work, watched};
+use crate::forks::{Connected, watched};
 use crate::log::{Log, LogFiles};
 use crate::store::{MAX_AMOUNT, Owner, Result, Store, StoreError, Time, Transaction, Wanted};
 

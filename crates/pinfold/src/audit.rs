@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use pinfold_policy::{Caller, Decision, RuleRef, Verdict};
-use pinfold_store::{Draft, Reader, Receipt, Verification, Work};
+use pinfold_policy::{Caller, Decision, RuleRef, Verdict, Work};
+use pinfold_store::{Draft, Reader, Receipt, Verification};
 use serde::Serialize;
 use serde_json::{Map, Value};
 

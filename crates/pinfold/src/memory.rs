@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use pinfold_policy::{Had, Past, Policy, Terms, Upkeep};
-use pinfold_store::{Ledger, Log, Owner, Postgres, Rotation, Sqlite, Store, StoreError, Time, Work, Writer};
+use pinfold_policy::{Had, Past, Policy, Terms, Upkeep, Work};
+use pinfold_store::{Ledger, Log, Owner, Postgres, Rotation, Sqlite, Store, StoreError, Time, Writer};
 
 pub(crate) type Stored<T> = Result<T, StoreError>;
 pub(crate) type Clock = Arc<dyn Fn() -> SystemTime + Send + Sync>;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use pinfold_analyze::{Catalog, Context, Definition, read_definitions};
-use pinfold_policy::{Author, Caller, Capability, Outlook};
-use pinfold_store::Work;
+use pinfold_policy::{Author, Caller, Capability, Outlook, Work};
 use serde::Serialize;
 
 use crate::error::Error;

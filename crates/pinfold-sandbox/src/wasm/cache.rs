@@ -14,7 +14,7 @@ use wasmtime::component::Component;
 use wasmtime::{Config, Engine, Result, bail};
 
 use super::module::as_component;
-use super::{Program, python};
+use super::{Program, between_forks, python};
 use crate::executor::ExecutorError;
 use crate::scratch::private_folder;
 
@@ -29,9 +29,10 @@ pub(super) struct Cache(pub PathBuf);
 
 pub(super) fn engine() -> Result<&'static Engine, ExecutorError> {
     static ENGINE: OnceLock<Result<Engine>> = OnceLock::new();
-    let made = ENGINE.get_or_init(|| {
+    let make = || {
         Engine::new(Config::new().epoch_interruption(true).max_wasm_stack(STACK).async_stack_size(STACK + (2 << 20)))
-    });
+    };
+    let made = between_forks(|| ENGINE.get_or_init(make));
     made.as_ref().map_err(|error| ExecutorError::Unavailable(format!("wasmtime doesn't start: {error:#}")))
 }
 
@@ -62,16 +63,17 @@ impl Cache {
         let path = self.0.join(format!("{name}-{settings:x}.cwasm"));
         // SAFETY: Only `keep` writes these files, from what wasmtime has compiled, and it changes none in place.
         let cached = || unsafe { Component::deserialize_file(engine, &path) };
-        if let Ok(component) = cached() {
+        if let Ok(component) = between_forks(cached) {
             File::open(&path).and_then(|file| file.set_modified(SystemTime::now())).ok();
             return Ok(component);
         }
         let code = code.map_or_else(|| read(&python::find(self)?), as_component)?;
         // The shared pool would outlive the work, and have no threads in the child of a fork.
-        let component = rayon::ThreadPoolBuilder::new().build()?.install(|| Component::new(engine, code))?;
+        let compiled = rayon::ThreadPoolBuilder::new().build()?.install(|| engine.precompile_component(&code))?;
         self.make_room();
-        keep(&path, &component.serialize()?).ok();
-        Ok(component)
+        keep(&path, &compiled).ok();
+        // SAFETY: This engine has just compiled it.
+        between_forks(|| unsafe { Component::deserialize(engine, &compiled) })
     }
 
     /// Removes what has been unused for longest.

@@ -13,12 +13,14 @@ mod streams;
 mod watchdog;
 mod writer;
 
+use std::future::poll_fn;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
-use pinfold_policy::{Capability, Effect, ExecutorName, Machine, SafetyPolicy, Verdict, printable};
+use pinfold_policy::{Capability, Effect, ExecutorName, Machine, SafetyPolicy, Verdict, Work, printable};
 use rustix::time::{ClockId, clock_gettime};
 use wasmtime_wasi::I32Exit;
 
@@ -69,6 +71,12 @@ fn find_program(job: &Job, policy: &SafetyPolicy) -> Result<Program, Box<Outcome
     Err(Outcome::imposed(status, &why).into())
 }
 
+/// Wasmtime's registries of code and types are the whole process's, and their locks mustn't be carried into a child.
+fn between_forks<T>(work: impl FnOnce() -> T) -> T {
+    let _work = Work::start();
+    work()
+}
+
 impl Wasm {
     /// Builds CPython into the cache, and says on standard error what it is doing. Gives where that is.
     pub fn set_up_python(&self, machine: &Machine) -> Result<PathBuf, String> {
@@ -97,7 +105,10 @@ impl Executor for Wasm {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         // Compiling can't be interrupted, so a run that ends meanwhile leaves that behind.
         let (loaded, component) = tokio::sync::oneshot::channel();
-        std::thread::Builder::new().spawn(move || loaded.send(cache.load(engine, &its)).is_ok())?;
+        std::thread::Builder::new().spawn(move || {
+            let component = cache.load(engine, &its);
+            between_forks(|| loaded.send(component).is_ok())
+        })?;
         let scratch = Scratch::new(policy.machine(), "w", |_| ())?;
         let (report, ending) = (Arc::new(Report::new(job)), Arc::new(Ending::default()));
         let stopped = Arc::clone(&ending);
@@ -107,7 +118,8 @@ impl Executor for Wasm {
         let inside = runtime.enter();
         let (streams, mut context) = (Streams::new(job, &meter, &ending)?, wasmtime_wasi::WasiCtx::builder());
         streams.attach(job, &mut context)?;
-        let mut store = Guest::new(engine, context, (job, policy, &program), (&scratch, &report, &ending))?;
+        let mut store =
+            between_forks(|| Guest::new(engine, context, (job, policy, &program), (&scratch, &report, &ending)))?;
 
         let (started, spent) = (Instant::now(), processor_time());
         let watchdog = watchdog::start(engine, job, policy, &ending)?;
@@ -115,7 +127,11 @@ impl Executor for Wasm {
             let linker = guest::linker(engine)?;
             guest::run(&mut store, &linker, &component.await??, program == Program::Python).await
         };
-        let ran = runtime.block_on(ending.race(run));
+        // The guest yields at each of the watchdog's ticks, so a fork waits no longer.
+        let ran = runtime.block_on(async {
+            let mut race = pin!(ending.race(run));
+            poll_fn(|waker| between_forks(|| race.as_mut().poll(waker))).await
+        });
         let (wall_ms, cpu_ms) = (started.elapsed().as_millis() as u64, (processor_time() - spent).as_millis() as u64);
         let (usage, has_started) = (
             Usage { wall_ms, cpu_ms, peak_memory_bytes: Some(store.data().memory.used), output_bytes: 0 },
@@ -124,7 +140,7 @@ impl Executor for Wasm {
         store.data_mut().files.warden.clear();
         store.data_mut().close();
         // Unmapping its memory takes a while.
-        std::thread::Builder::new().spawn(move || drop(store)).ok();
+        std::thread::Builder::new().spawn(move || between_forks(|| drop(store))).ok();
         drop(inside);
         runtime.shutdown_background();
         streams.flush(&ending);

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deadpool_postgres::{Hook, HookError, Manager, Object, Pool};
+use pinfold_policy::Work;
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Row};
@@ -20,7 +21,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::address::Address;
 use crate::disk::PATIENCE;
-use crate::forks::{Connected, Work, watched};
+use crate::forks::{Connected, watched};
 use crate::log::Log;
 use crate::store::{Owner, Result, Store, StoreError, Transaction};
 

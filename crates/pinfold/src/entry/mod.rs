@@ -15,11 +15,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pinfold_analyze::MAX_REPORTED;
+pub use pinfold_policy::Work;
 pub use pinfold_policy::{Bounds, Loan, Location, Machine, Provider, Roots, Server, relieve_with};
 use pinfold_policy::{Capability, Conduct, Policy, Target};
 pub use pinfold_sandbox::Channel;
 use pinfold_store::ApprovalState;
-pub use pinfold_store::{after_fork, before_fork, digest};
+pub use pinfold_store::{before_fork, digest};
 use serde::{Deserialize, Serialize};
 
 pub use self::cell::Cell;
