@@ -44,10 +44,10 @@ pub(crate) fn find(job: &Job, policy: &SafetyPolicy) -> Result<(Node, Vec<Share>
 fn gather(node: &Node, parent: &Node, needed: &[&Path], shares: &mut Vec<Share>) {
     let is_open = |node: &Node| !(node.access | node.inside).is_empty() || node.opens_by_glob;
     // A file is made, and often saved, by a change to its folder.
-    let awaits = node.children.iter().any(|child| {
-        matches!(child.kind, Kind::Absent | Kind::File)
-            && child.any(&|it| it.access.contains(Access::WRITE) || it.opens_by_glob)
-    });
+    let awaits = node
+        .children
+        .iter()
+        .any(|child| matches!(child.kind, Kind::Absent | Kind::File) && child.leads_to(Access::WRITE));
     let is_wanted = match is_the_systems(&node.path) {
         _ if KERNELS.iter().any(|tree| node.path.starts_with(tree))
             || matches!(node.kind, Kind::Absent | Kind::Link) =>

@@ -80,6 +80,11 @@ impl Node {
         test(self) || self.children.iter().any(|child| child.any(test))
     }
 
+    /// Whether the rules allow `access` here or beneath, or a glob may let something be made there.
+    pub(crate) fn leads_to(&self, access: Access) -> bool {
+        self.any(&|it| it.access.contains(access) || it.opens_by_glob)
+    }
+
     pub(crate) fn starts_a_glob_in(&self, folder: &Self) -> bool {
         self.opens_by_glob && !folder.opens_by_glob
     }

@@ -37,7 +37,7 @@ fn is_named_as_a_secret(name: &str, value: &Value) -> bool {
         Value::Object(_) if ends_in(name, &THINGS) => false,
         // `max_tokens` is a count.
         Value::Number(_) => is_listed(name),
-        _ => is_listed(name.strip_suffix('s').unwrap_or(name)) || is_listed(name),
+        _ => is_listed(name.strip_suffix('s').unwrap_or(name)),
     }
 }
 

@@ -15,8 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pinfold_analyze::MAX_REPORTED;
-pub use pinfold_policy::Work;
-pub use pinfold_policy::{Bounds, Loan, Location, Machine, Provider, Roots, Server, relieve_with};
+pub use pinfold_policy::{Bounds, Loan, Location, Machine, Provider, Roots, Server, Work, relieve_with};
 use pinfold_policy::{Capability, Conduct, Policy, Target};
 pub use pinfold_sandbox::Channel;
 use pinfold_store::ApprovalState;

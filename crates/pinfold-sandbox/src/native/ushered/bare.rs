@@ -30,8 +30,7 @@ const OWN_LOOPBACK: &str = "its servers are on a loopback address of their own, 
 
 /// The topmost paths at or in which the rules allow `access`.
 fn tops<'a>(node: &'a Node, access: Access, found: &mut Vec<&'a Path>) {
-    let is_awaited =
-        |child: &Node| child.kind == Kind::Absent && child.any(&|it| it.access.contains(access) || it.opens_by_glob);
+    let is_awaited = |child: &Node| child.kind == Kind::Absent && child.leads_to(access);
     if node.inside.contains(access) || node.opens_by_glob || node.children.iter().any(is_awaited) {
         found.push(&node.path);
     } else {
