@@ -112,6 +112,9 @@ pub fn a_link_that_cannot_be_read_is_not_followed(s: Subject) {
     for attempt in s.possible(&["exec 3>> app/.env && cat /proc/self/fd/3", "echo x > app/keys/a.pem"]) {
         s.sh(policy, attempt).failed();
     }
+    let outcome = s.sh(policy, "echo x >> app/.env");
+    outcome.failed();
+    assert!(s.tier != Tier::Native || outcome.notes().contains("can't be written through either: app/.env"));
     assert_eq!(s.sh(WORKSPACE, "echo x >> app/.env; echo x > app/keys/a.pem; cat app/.env").ok(), "SECRETx\n");
 }
 
