@@ -8,6 +8,7 @@ mod api;
 mod console;
 mod gateway;
 mod http;
+mod kept;
 mod mcp;
 mod official;
 mod remote;

@@ -220,17 +220,9 @@ fn a_result_in_the_next_request_is_its_calls_outcome() {
 }
 
 #[test]
-fn a_provider_that_keeps_the_conversation_is_told_of_the_denial() {
+fn a_denial_that_comes_back_in_the_conversation_is_a_plain_message() {
     let gateway = Gateway::start(SCHEMA);
     let own = gateway.turn(Api::Responses, false, &[read("db/schema/users.sql")]).json()["output"][1].take();
-    let input = gateway
-        .forwarded(Api::Responses, json!({ "previous_response_id": "resp_1", "input": "and now?" }))
-        .json()["input"]
-        .take();
-    assert_eq!(
-        (&input[0]["call_id"], &input[0]["output"], &input[1]["content"]),
-        (&json!("call_0"), &own["content"][0]["text"], &json!("and now?"))
-    );
     let input = gateway
         .forwarded(Api::Responses, json!({ "input": [{ "type": "reasoning", "id": "rs_1" }, own] }))
         .json()["input"]

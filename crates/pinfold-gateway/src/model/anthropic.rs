@@ -15,6 +15,8 @@ use crate::serve::Outlet;
 
 #[derive(Default)]
 pub(super) struct Stream {
+    /// The message's.
+    id: String,
     lanes: Lanes,
     /// The provider's own calls that are under way, with their input so far.
     hosted: HashMap<Option<u64>, (Hosted, String)>,
@@ -34,9 +36,14 @@ fn is_call(block: &Object<'_>) -> bool {
         && (kind.ends_with("tool_use") || block.get("input").is_some())
 }
 
-async fn rule(block: &Object<'_>, input: Result<&str, &str>, turn: &mut Turn) -> Ruling {
+/// The provider's own copy lacks a block that it `has_left_out`.
+async fn rule(block: &Object<'_>, input: Result<&str, &str>, has_left_out: bool, turn: &mut Turn) -> Ruling {
     let [id, toolset, name] = ["id", "toolset_name", "name"].map(|key| block.text(key).unwrap_or_default());
-    turn.rule(&id, &full_name(&toolset, &name), input).await
+    let ruling = turn.rule(&id, &full_name(&toolset, &name), input).await;
+    if let (Ruling::Denied(text), Some(kept), false) = (&ruling, &mut turn.kept, has_left_out) {
+        kept.deny(block, text);
+    }
+    ruling
 }
 
 /// The model has stopped for tools, and the client has none to run.
@@ -54,7 +61,7 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
     for text in &blocks {
         fates.push(match Object::inner(text) {
             Some(mut block) if is_call(&block) => {
-                match rule(&block, Ok(block.get("input").unwrap_or("")), turn).await {
+                match rule(&block, Ok(block.get("input").unwrap_or("")), false, turn).await {
                     Ruling::Passes => Fate::Stays,
                     Ruling::Rewritten(input) => {
                         block.set("input", input);
@@ -74,6 +81,7 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
     let without_calls = |block: Object<'_>| if is_call(&block) { Fate::Goes } else { Fate::Stays };
     message.update("incomplete_content", |blocks| json::map_objects(blocks, without_calls));
     mend_stop_reason(message, turn);
+    turn.note_unanswered(&message.text("id").unwrap_or_default());
 }
 
 impl Stream {
@@ -93,6 +101,7 @@ impl Stream {
         match kind.as_str() {
             "message_start" => {
                 let mut start = data.object("message").unwrap_or_default();
+                self.id = start.text("id").unwrap_or_default().into_owned();
                 message(&mut start, turn).await;
                 start.changed().into_iter().for_each(|start| data.set("message", start));
                 return send(out, event.revised(&data).unwrap_or(event));
@@ -129,6 +138,7 @@ impl Stream {
             }
             "message_delta" | "message_stop" => {
                 self.release(true, turn, out).await;
+                turn.note_unanswered(&self.id);
                 turn.count(&data);
                 data.edit("delta", |delta| mend_stop_reason(delta, turn));
                 if kind == "message_stop" {
@@ -171,7 +181,7 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
         (Some(streamed), None) => Ok(streamed),
         _ => Err("its input can be read in two ways"),
     };
-    let (block, delta) = match rule(&block, input, turn).await {
+    let (block, delta) = match rule(&block, input, is_left_out, turn).await {
         Ruling::Passes => return None,
         Ruling::Rewritten(input) => {
             block.set("input", "{}");

@@ -5,6 +5,7 @@ mod chat;
 mod coding;
 mod history;
 mod hosted;
+mod kept;
 mod reply;
 mod request;
 mod responses;

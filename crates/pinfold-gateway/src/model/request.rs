@@ -7,16 +7,14 @@ use pinfold::entry::Entry;
 use pinfold::{Report, Verdict};
 
 use super::history::{self, History};
+use super::kept::Kept;
 use super::route::Api;
 use super::tools::LISTS;
 use super::turn::Turn;
 use super::{Exchange, hosted};
 use crate::blocking;
-use crate::json::{self, Object};
+use crate::json::Object;
 use crate::serve::Failure;
-
-/// What the notes of denied calls that the provider still waits for are kept under.
-pub(super) const UNANSWERED: &str = "unanswered";
 
 fn refuse(why: impl Into<String>) -> Failure {
     Failure::new(StatusCode::BAD_REQUEST, why)
@@ -67,8 +65,9 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     match api {
         Api::Anthropic => {}
         Api::Chat => for_chat(&mut request, &mut turn, entry),
-        Api::Responses => for_responses(&mut request, &mut turn, entry)?,
+        Api::Responses => for_responses(&request, &turn, entry)?,
     }
+    turn.kept = Kept::resume(api, &mut request, entry)?;
     Ok((turn, request.changed()))
 }
 
@@ -91,7 +90,7 @@ fn for_chat(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) {
     }
 }
 
-fn for_responses(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) -> Result<(), Failure> {
+fn for_responses(request: &Object<'_>, turn: &Turn, entry: Entry<'_>) -> Result<(), Failure> {
     if request.get("background") == Some("true") && !turn.asks_for_a_stream {
         return Err(refuse("a `background` response is fetched by a route that isn't guarded; ask for a `stream`"));
     }
@@ -100,21 +99,6 @@ fn for_responses(request: &mut Object<'_>, turn: &mut Turn, entry: Entry<'_>) ->
             "a stored `prompt` may bring hosted tools that can't be seen from here; send its text, or say what it \
              can do with `capabilities` under [tools.stored_prompt]",
         ));
-    }
-    // The provider's copy of the conversation has the denied calls, and each needs an output.
-    let conversation = request.object("conversation").and_then(|it| it.text("id").map(Into::into));
-    turn.conversation = conversation.or_else(|| request.text("conversation").map(Into::into));
-    turn.is_stored = request.get("store") != Some("false") || turn.conversation.is_some();
-    let Some(earlier) = turn.conversation.clone().or_else(|| request.text("previous_response_id").map(Into::into))
-    else {
-        return Ok(());
-    };
-    if let Some(outputs) = blocking(|| entry.read_note([UNANSWERED, &earlier], false))? {
-        let input = request.get("input").unwrap_or("[]");
-        let message = format!(r#"{{"role":"user","content":{input}}}"#);
-        let items = json::items(&outputs).into_iter().flatten().chain(json::items(input).unwrap_or(vec![&message]));
-        request.set("input", json::list(items));
-        turn.has_answered = true;
     }
     Ok(())
 }

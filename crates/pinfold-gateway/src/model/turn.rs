@@ -1,12 +1,11 @@
 //! One reply of a model's: the ruling on each of its calls, and what it has cost.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use pinfold::entry::{Admitted, Hosted};
 use pinfold::{Call, Decision, Verdict};
 
-use super::request::UNANSWERED;
+use super::kept::Kept;
 use super::tools::Toolset;
 use super::{Exchange, wrap};
 use crate::json::{self, Object};
@@ -15,8 +14,6 @@ use crate::{blocking, remark};
 
 /// Why a call that isn't whole has no arguments.
 pub(super) const CUT: &str = "the reply ended before the call did";
-/// How long a provider keeps a response.
-const STORED_TIME: Duration = Duration::from_hours(24 * 30);
 /// For a reply that is cut off before its usage.
 const BYTES_A_TOKEN: usize = 4;
 /// The parts of a usage that add up, each under its names.
@@ -46,11 +43,7 @@ pub(super) struct Turn {
     pub is_billed: bool,
     /// Whether the usage is in the stream only because pinfold has asked for it.
     pub hides_usage: bool,
-    /// Whether the provider keeps the reply, and in which conversation.
-    pub is_stored: bool,
-    pub conversation: Option<String>,
-    /// Whether the request has been given the outputs of earlier denied calls.
-    pub has_answered: bool,
+    pub kept: Option<Kept>,
     pub passed: usize,
     pub denied: usize,
     /// Whether an `ask` waits. Once one has waited in vain, no other does.
@@ -72,9 +65,7 @@ impl Turn {
             wants_json: false,
             is_billed: false,
             hides_usage: false,
-            is_stored: false,
-            conversation: None,
-            has_answered: false,
+            kept: None,
             passed: 0,
             denied: 0,
             waits: true,
@@ -143,16 +134,9 @@ impl Turn {
         blocking(|| self.tools.entry().note_hosted(tool, arguments.unwrap_or_else(|| serde_json::json!({}))));
     }
 
-    /// Keeps the outputs that the provider will want for the denied calls of this response.
-    pub(super) fn note_unanswered(&self, response: &str, outputs: &[String]) {
-        let is_outdated = self.has_answered && self.conversation.is_some();
-        if self.is_stored && (is_outdated || !outputs.is_empty()) {
-            let key = [UNANSWERED, self.conversation.as_deref().unwrap_or(response)];
-            let time = if outputs.is_empty() { Duration::ZERO } else { STORED_TIME };
-            blocking(|| self.tools.entry().keep_note(key, &json::list(outputs), time))
-                .inspect_err(|it| remark(&it.to_string()))
-                .ok();
-        }
+    /// Keeps what the provider will want to be told of the denied calls, if it keeps the reply with this id.
+    pub(super) fn note_unanswered(&self, reply: &str) {
+        self.kept.iter().for_each(|kept| kept.note(reply, self.tools.entry()));
     }
 
     /// Takes the `usage` of `part`, if it has one. Each is the count so far.

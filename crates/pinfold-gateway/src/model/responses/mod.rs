@@ -80,8 +80,6 @@ pub(super) struct Calls {
     /// By a call's identity: what has been judged, and what stands in its place if it doesn't pass as it is.
     judged: HashMap<String, (String, Ruling)>,
     hosted: HashSet<String>,
-    /// An output for each that is denied.
-    outputs: Vec<String>,
 }
 
 fn identity(item: &Object<'_>) -> String {
@@ -105,18 +103,6 @@ pub(super) fn shell_output(text: &str, code: u8) -> Value {
     json!([{ "stdout": "", "stderr": text, "outcome": { "type": "exit", "exit_code": code } }])
 }
 
-/// What the provider is told of a call that it has on record.
-fn output(item: &Object<'_>, text: &str) -> String {
-    let (kind, id) = (format!("{}_output", item.kind()), item.text("call_id"));
-    match kind.as_str() {
-        "shell_call_output" => json!({ "type": kind, "call_id": id, "output": shell_output(text, 126) }),
-        "apply_patch_call_output" => json!({ "type": kind, "call_id": id, "status": "failed", "output": text }),
-        "local_shell_call_output" => json!({ "type": kind, "id": id, "output": text }),
-        _ => json!({ "type": kind, "call_id": id, "output": text }),
-    }
-    .to_string()
-}
-
 impl Calls {
     /// The item that stands in place of this one, unless it stays. `fault` says why it isn't whole, if it isn't.
     async fn item(&mut self, mut item: Object<'_>, fault: Option<&str>, turn: &mut Turn) -> Option<String> {
@@ -136,8 +122,8 @@ impl Calls {
             _ => {
                 let id = item.text("call_id").unwrap_or_default();
                 let ruling = turn.rule(&id, &tool, fault.map_or(Ok(&arguments), Err)).await;
-                if let Ruling::Denied(text) = &ruling {
-                    self.outputs.push(output(&item, text));
+                if let (Ruling::Denied(text), Some(kept)) = (&ruling, &mut turn.kept) {
+                    kept.deny(&item, text);
                 }
                 self.judged.insert(identity.clone(), (call, ruling.clone()));
                 ruling
@@ -168,7 +154,7 @@ impl Calls {
         }
         json::revise(&items, fates).into_iter().for_each(|output| response.set("output", output));
         if is_final {
-            turn.note_unanswered(&response.text("id").unwrap_or_default(), &self.outputs);
+            turn.note_unanswered(&response.text("id").unwrap_or_default());
         }
     }
 }
