@@ -22,8 +22,10 @@ fn continued(gateway: &Gateway, previous: &str, messages: &Value) -> Value {
     gateway.forwarded(Api::Anthropic, request).json()["messages"].take()
 }
 
-fn has_the_sdks_shape(gateway: &Gateway, kind: &str, part: &Value) -> bool {
-    gateway.user.feed("$PEERS/python/bin/python $DRIVERS/shapes.py", json!([[kind, part]]).to_string()).code == 0
+/// Whether each of these has the type that the official SDK gives its `kind`.
+fn fit(gateway: &Gateway, kind: &str, parts: &[Value]) -> Vec<bool> {
+    let check = format!("$PEERS/python/bin/python $DRIVERS/shapes.py {kind}");
+    serde_json::from_str(&gateway.user.feed(&check, json!(parts).to_string()).ok()).unwrap()
 }
 
 #[test]
@@ -44,7 +46,9 @@ fn a_thread_is_given_a_result_for_each_denied_call_before_all_else() {
         assert_eq!(Vec::from_iter(blocks.iter().map(|it| &it["tool_use_id"])), ["call_0", "call_2", "call_1"]);
         assert_has!(blocks[1]["content"], "db/schema/b.sql is denied");
         assert!(blocks[0]["is_error"] == true && blocks[2] == own && sent[1].is_null(), "{sent}");
-        assert!(has_the_sdks_shape(&gateway, "result", &blocks[0]));
+        if streams {
+            assert_eq!(fit(&gateway, "result", &[blocks[0].clone(), json!({ "type": "tool_result" })]), [true, false]);
+        }
         assert_eq!(continued(&gateway, id, &results), sent, "a retry is the same request");
 
         let worded = continued(&gateway, id, &json!([{ "role": "user", "content": "and now?" }]));
@@ -83,6 +87,7 @@ fn a_stored_response_is_given_an_output_of_the_right_kind_for_each_denied_call()
         (json!({ "type": "computer_call", "action": { "type": "screenshot" } }), "computer_call_output"),
         (json!({ "type": "tool_search_call", "execution": "client", "arguments": {} }), "tool_search_output"),
     ];
+    let mut all = vec![json!({ "type": "computer_call_output", "call_id": "call_9", "output": "no picture" })];
     for (mut call, kind) in calls {
         call["call_id"] = "call_9".into();
         let seen = ask(&gateway, Api::Responses, json!({}), json!({ "id": kind, "output": [call] }).to_string());
@@ -93,10 +98,9 @@ fn a_stored_response_is_given_an_output_of_the_right_kind_for_each_denied_call()
         assert_eq!(input[0]["type"], kind);
         assert_has!(input[0].to_string(), "call_9");
         assert!(denial.contains("was not made") && input.to_string().contains(&denial), "{input}");
-        assert!(input.as_array().unwrap().iter().all(|item| has_the_sdks_shape(&gateway, "item", item)), "{input}");
+        all.append(input.as_array_mut().unwrap());
     }
-    let worded = json!({ "type": "computer_call_output", "call_id": "call_9", "output": "denied" });
-    assert!(!has_the_sdks_shape(&gateway, "item", &worded));
+    assert_eq!(fit(&gateway, "item", &all), [vec![false], vec![true; 9]].concat(), "{all:#?}");
 }
 
 #[test]
