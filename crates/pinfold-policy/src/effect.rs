@@ -157,7 +157,8 @@ impl Effect {
         match &self.target {
             Target::Unseen => capability.to_string(),
             Target::File(path) | Target::Within(path) => {
-                format!("{capability}:{}", shorten(path.as_path(), workspace).display())
+                let path = shorten(path.as_path(), workspace);
+                [capability.name(), ":", &path.to_str().map_or_else(|| path.to_string_lossy(), Into::into)].concat()
             }
             Target::Endpoint(endpoint) => format!("{capability}:{endpoint}"),
             Target::Listen(port) => format!("{capability}:listen:{port}"),

@@ -119,7 +119,9 @@ impl Judge<'_> {
 
     fn subject(&self, effect: &Effect) -> String {
         let mut subject = effect.describe(&self.policy.workspace);
-        if let Some((cut, _)) = subject.char_indices().nth(MAX_QUOTED) {
+        if subject.len() > MAX_QUOTED
+            && let Some((cut, _)) = subject.char_indices().nth(MAX_QUOTED)
+        {
             subject.replace_range(cut.., "…");
         }
         match &effect.target {

@@ -68,7 +68,8 @@ impl ResolvedPath {
         }
         let whole = base.join(path);
         let spelled = normalize(&whole);
-        if is_standard_stream(&whole) || follow_last && is_direct(&whole, known) {
+        let is_a_device = spelled.as_os_str().as_encoded_bytes().starts_with(b"/dev/");
+        if is_a_device && is_standard_stream(&whole) || follow_last && is_direct(&whole, known) {
             return Ok(Self::real(spelled));
         }
         let mut pending: Vec<Cow<'_, OsStr>> = names(&whole).rev().map(Cow::Borrowed).collect();
@@ -113,10 +114,11 @@ impl ResolvedPath {
 fn is_direct(path: &Path, known: &Path) -> bool {
     use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
     use rustix::io::Errno;
-    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-    known == Path::new("/")
-        && path.is_absolute()
-        && names(path).all(|name| name != "..")
+    // Asked for as a folder, a file is found and not opened, so there is nothing to close.
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let open = || openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    known.as_os_str() == "/"
+        && (is_normal(path) || path.is_absolute() && names(path).all(|name| name != ".."))
         && matches!(open(), Ok(_) | Err(Errno::NOENT | Errno::NOTDIR))
 }
 
@@ -145,8 +147,17 @@ fn root_with_room(path: &Path) -> PathBuf {
     root
 }
 
+/// Whether it is absolute, with no name that is empty, `.` or `..`. Most are, and needn't be taken apart.
+fn is_normal(path: &Path) -> bool {
+    let names = path.as_os_str().as_encoded_bytes().strip_prefix(b"/");
+    cfg!(unix) && names.is_some_and(|it| it.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b"..")))
+}
+
 /// Removes `.` and `..` from an absolute path without looking at the disk.
 pub fn normalize(path: &Path) -> PathBuf {
+    if is_normal(path) {
+        return path.to_owned();
+    }
     let mut clean = root_with_room(path);
     for part in path.components() {
         match part {
@@ -160,6 +171,10 @@ pub fn normalize(path: &Path) -> PathBuf {
 
 /// `path` relative to `workspace` if it is inside, else whole.
 pub fn shorten<'a>(path: &'a Path, workspace: &Path) -> &'a Path {
+    let spelled = path.to_str().zip(workspace.to_str()).filter(|_| is_normal(path) && workspace.is_absolute());
+    if let Some(inside) = spelled.and_then(|(path, workspace)| path.strip_prefix(workspace)?.strip_prefix('/')) {
+        return Path::new(inside);
+    }
     match path.strip_prefix(workspace) {
         Ok(inside) if inside.as_os_str().is_empty() => Path::new("."),
         Ok(inside) => inside,
@@ -191,4 +206,26 @@ fn is_closed_by_its_user(path: &Path) -> bool {
 #[cfg(not(unix))]
 fn is_closed_by_its_user(_: &Path) -> bool {
     true
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_is_not_taken_apart_comes_out_as_if_it_were() {
+        let names = ["", ".", "..", "a", "ab", "..a"];
+        let longer =
+            |paths: &Vec<String>| Some(paths.iter().flat_map(|it| names.map(|name| format!("{it}/{name}"))).collect());
+        let all: Vec<String> =
+            std::iter::successors(Some(vec![String::new()]), longer).skip(1).take(3).flatten().collect();
+        for path in all.iter().map(Path::new) {
+            // A dot at its end makes no difference, except that it must be taken apart.
+            assert_eq!(normalize(path).as_os_str(), normalize(&path.join(".")).as_os_str());
+            for workspace in all.iter().map(Path::new) {
+                let inside = path.strip_prefix(workspace).map(|it| if it == "" { Path::new(".") } else { it });
+                assert_eq!(shorten(path, workspace).as_os_str(), inside.unwrap_or(path).as_os_str(), "{workspace:?}");
+            }
+        }
+    }
 }

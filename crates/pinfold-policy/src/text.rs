@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// Escapes what would let `text` move the cursor, start a line or reorder a message in a terminal or a log.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let harmful = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(harmful) {
+    if text.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) || !text.contains(harmful) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len());

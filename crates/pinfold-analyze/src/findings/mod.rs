@@ -47,7 +47,7 @@ pub(crate) struct Findings<'a> {
     pub database_changes: usize,
     caller: Caller<'a>,
     rules: OnceCell<FileAccess>,
-    effects: IndexMap<Effect, Option<String>>,
+    effects: IndexMap<Effect, Option<String>, foldhash::fast::RandomState>,
     /// Commands such as `cd` and `env`, which need no allow beside one that does the work.
     incidental: Vec<Effect>,
     last_incidental: Option<Effect>,
@@ -73,7 +73,7 @@ impl<'a> Findings<'a> {
             database_changes: 0,
             caller,
             rules: OnceCell::new(),
-            effects: IndexMap::new(),
+            effects: IndexMap::default(),
             incidental: Vec::new(),
             last_incidental: None,
             may_listen: false,

@@ -1,7 +1,6 @@
 //! How much a file tool is given to write.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use pinfold_classify::Role;
 use pinfold_policy::Capability::{Exec, FileWrite};
 use serde_json::Value;

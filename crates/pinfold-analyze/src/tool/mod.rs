@@ -12,8 +12,7 @@ pub(crate) mod shell;
 mod spellings;
 mod values;
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use pinfold_classify::{Classification, Role};
 use pinfold_policy::Capability::{self, Exec, FileRead, Network, ServiceDelete, ServiceRead, ServiceWrite};
 use pinfold_policy::{Conduct, Effect, Objection, Prospects};
@@ -158,8 +157,10 @@ impl<'r, 'a> Reading<'r, 'a> {
             }
         }
         self.files();
-        self.programs();
-        self.names();
+        if !self.takes_only_paths() {
+            self.programs();
+            self.names();
+        }
         let values = self.tool.arguments.iter().flat_map(|argument| pointer::select(self.arguments, &argument.pointer));
         let taken: HashSet<*const Value> = values.map(std::ptr::from_ref).collect();
         self.contents(&taken);
@@ -169,9 +170,18 @@ impl<'r, 'a> Reading<'r, 'a> {
         self.the_rest(name);
     }
 
+    /// Whether no argument can be a program, a host or a name.
+    fn takes_only_paths(&self) -> bool {
+        !self.tool.capabilities.contains(&Exec)
+            && self.tool.arguments.iter().all(|argument| matches!(argument.role, Role::Path(_)))
+    }
+
     /// What the tool can do that no argument has shown.
     fn the_rest(&mut self, name: &str) {
         let capabilities = &self.tool.capabilities;
+        if self.tool.doubts.is_empty() && capabilities.iter().all(|capability| self.covered.contains(capability)) {
+            return;
+        }
         let method = self.arguments.get("method").and_then(Value::as_str).unwrap_or_default().to_lowercase();
         let is_fetch = self.covered.contains(&Network)
             && (self.of_family("service") == [ServiceRead] || text::is_among(&method, "get head"));

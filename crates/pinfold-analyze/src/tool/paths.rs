@@ -45,8 +45,8 @@ impl Reading<'_, '_> {
 
     /// A path as the system takes it, from one with a tilde or a `file:` URL.
     pub(super) fn plain(&self, path: &str) -> String {
-        let expanded = self.findings.machine().expand_home(Path::new(path));
-        network::local_file(path).unwrap_or_else(|| expanded.to_string_lossy().into_owned())
+        let expanded = || self.findings.machine().expand_home(Path::new(path)).to_string_lossy().into_owned();
+        network::local_file(path).unwrap_or_else(|| if path.starts_with('~') { expanded() } else { path.to_owned() })
     }
 
     fn selection(&self, used: PathUse, capability: Capability) -> Selection {
@@ -119,10 +119,9 @@ impl Reading<'_, '_> {
             .arguments
             .iter()
             .any(|argument| matches!(argument.role, Role::Path(other) if other.deletes && !other.writes));
-        files::locate(folder.as_deref(), &path)
-            .filter(|_| used.writes && moves)
-            .iter()
-            .for_each(|place| self.findings.disk.move_to(place));
+        if used.writes && moves {
+            files::locate(folder.as_deref(), &path).iter().for_each(|place| self.findings.disk.move_to(place));
+        }
         // What is moved can be read at its new place.
         if used.deletes && !used.reads && self.writes_a_path {
             let moved = files::locate(folder.as_deref(), &path);

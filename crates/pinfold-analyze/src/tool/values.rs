@@ -1,7 +1,6 @@
 //! What a call's other values give away, whatever the classifier thought of them.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use pinfold_policy::Capability::{FileDelete, FileRead, FileWrite};
 use serde_json::Value;
 

@@ -19,4 +19,5 @@ mod script;
 mod service;
 mod soak;
 mod streams;
+mod upstream;
 mod wrap;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
 use crate::http::{Reply, request, send};
-use crate::script::{Api, read};
+use crate::script::{APIS, Api, read};
 
 #[test]
 fn a_changed_policy_is_taken_and_a_broken_one_leaves_the_last_in_force() {
@@ -94,6 +94,28 @@ fn large_bodies_share_a_limit_that_keeps_out_no_small_one() {
     gateway.request(&route, "", "{}").is(200);
     drop(unfinished);
     eventually("there is room again", || ask().status() == 200);
+}
+
+#[test]
+fn a_call_that_is_held_counts_towards_the_limit_for_all_bodies_and_text_does_not() {
+    let (gateway, spaces) = (Gateway::start(OPEN), vec![b' '; 62 << 20]);
+    let upload = |_| {
+        let mut upload = send(gateway.port, &Api::Chat.route(), &["content-length: 67000000"], "");
+        upload.write_all(&spaces).map(|()| upload).unwrap()
+    };
+    // They leave 16 MiB, and up to a socket's buffers more.
+    let _unfinished = [(); 8].map(upload);
+    for api in APIS {
+        let stream = api.reply(true, &[read("README.md")]);
+        let with_many = |piece: &str| {
+            let event = stream.split_inclusive("\n\n").find(|event| event.contains(piece)).unwrap();
+            let many = event.replace("data: {", &format!("data: {}{{", " ".repeat(1 << 20))).repeat(40);
+            gateway.relay(api, Reply::new(stream.replace(event, &many))).is(200).text()
+        };
+        assert_has!(with_many("fé."), "read_file");
+        let cut = with_many("READM");
+        assert!(cut.contains("512 MiB of bodies at most") && !cut.contains("read_file"), "{cut:.2000}");
+    }
 }
 
 #[test]

@@ -2,15 +2,22 @@
 
 use serde::de::IgnoredAny;
 
-/// Most strings end within this many bytes, and are passed sooner than a search is set up.
-const SHORT: usize = 16;
+/// Where the first quote is. Most strings are short, and are passed in one comparison, before a search is set up.
+fn find_quote(text: &[u8]) -> Option<usize> {
+    const ONES: u128 = u128::from_le_bytes([1; 16]);
+    let start = text.first_chunk().map_or(0, |start| u128::from_le_bytes(*start)) ^ (ONES * u128::from(b'"'));
+    // The lowest byte that is now zero is the lowest to have its top bit set.
+    match start.wrapping_sub(ONES) & !start & (ONES << 7) {
+        0 => memchr::memchr(b'"', text),
+        marks => Some(marks.trailing_zeros() as usize / 8),
+    }
+}
 
 /// Where the string whose opening quote is at `start` ends, past its closing one.
 pub(super) fn end_of_string(json: &[u8], start: usize) -> Option<usize> {
     let mut at = start + 1;
     loop {
-        let rest = json.get(at..)?;
-        at += rest.iter().take(SHORT).position(|byte| *byte == b'"').or_else(|| memchr::memchr(b'"', rest))? + 1;
+        at += find_quote(json.get(at..)?)? + 1;
         if json.get(..at - 1)?.iter().rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
             return Some(at);
         }

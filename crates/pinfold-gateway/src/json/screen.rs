@@ -34,8 +34,9 @@ pub fn screen<'a>(json: &'a str, screen: &Screen) -> (Cow<'a, str>, Option<Strin
             continue;
         }
         // Half of a surrogate pair is valid JSON, and no `str`.
-        let decoded = raw.contains('\\').then(|| serde_json::from_str::<Bytes>(token).ok()).flatten();
-        let text = decoded.as_ref().map_or(Cow::Borrowed(raw), |bytes| String::from_utf8_lossy(&bytes.0));
+        let mended =
+            || Some(String::from_utf8_lossy(&serde_json::from_str::<Bytes>(token).ok()?.0).into_owned().into());
+        let text = super::string(token).or_else(mended).unwrap_or(raw.into());
         let mut shown = screen.redact(&text);
         if shown.len() > SHORTEST_CUT {
             screen.cut(&mut shown);

@@ -85,6 +85,10 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
 }
 
 impl Stream {
+    pub(super) fn is_holding(&self) -> bool {
+        !self.lanes.is_empty()
+    }
+
     /// For an event that isn't understood. A call without one of its parts would be another call.
     fn skip(&mut self, event: &Event) {
         if event.data().contains("partial_json") {

@@ -12,8 +12,8 @@ const KNOWN: [&str; 5] = ["identity", "gzip", "deflate", "br", "zstd"];
 
 pub(super) enum Decoder {
     Identity,
-    Gzip(flate2::write::MultiGzDecoder<Buffer>),
-    Deflate(flate2::write::ZlibDecoder<Buffer>),
+    Gzip(Box<flate2::write::MultiGzDecoder<Buffer>>),
+    Deflate(Box<flate2::write::ZlibDecoder<Buffer>>),
     Brotli(Box<brotli_decompressor::DecompressorWriter<Buffer>>),
     Zstd(zstd::stream::write::Decoder<'static, Buffer>),
 }
@@ -27,11 +27,14 @@ pub(super) fn acceptable(asked: &HeaderValue) -> Option<HeaderValue> {
 
 impl Decoder {
     pub(super) fn of(headers: &HeaderMap) -> io::Result<Self> {
+        if !headers.contains_key(CONTENT_ENCODING) {
+            return Ok(Self::Identity);
+        }
         let named: Vec<_> = headers.get_all(CONTENT_ENCODING).iter().map(HeaderValue::as_bytes).collect();
         Ok(match named.join(&b',').to_ascii_lowercase().as_slice() {
             b"" | b"identity" => Self::Identity,
-            b"gzip" | b"x-gzip" => Self::Gzip(flate2::write::MultiGzDecoder::new(Buffer::default())),
-            b"deflate" => Self::Deflate(flate2::write::ZlibDecoder::new(Buffer::default())),
+            b"gzip" | b"x-gzip" => Self::Gzip(flate2::write::MultiGzDecoder::new(Buffer::default()).into()),
+            b"deflate" => Self::Deflate(flate2::write::ZlibDecoder::new(Buffer::default()).into()),
             b"br" => Self::Brotli(brotli_decompressor::DecompressorWriter::new(Buffer::default(), 4096).into()),
             b"zstd" => Self::Zstd(zstd::stream::write::Decoder::new(Buffer::default())?),
             _ => return Err(io::Error::other(format!("its encoding isn't one of {}", KNOWN.join(", ")))),

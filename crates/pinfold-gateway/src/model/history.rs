@@ -32,8 +32,8 @@ pub(super) fn key(api: Api, request: &Object<'_>) -> &'static str {
 }
 
 /// The definitions that are brought inside the conversation.
-pub(super) fn definitions(conversation: &str) -> Vec<String> {
-    let has = |json: &str| BRINGERS.iter().any(|word| json.contains(word));
+pub(super) fn definitions(api: Api, conversation: &str) -> Vec<String> {
+    let has = |json: &str| api != Api::Chat && BRINGERS.iter().any(|word| json.contains(word));
     let objects =
         |json| json::inner_items(json).into_iter().flatten().filter(|item| has(item)).filter_map(Object::inner);
     let mut found = Vec::new();

@@ -6,6 +6,7 @@ mod coding;
 mod history;
 mod hosted;
 mod kept;
+mod pool;
 mod reply;
 mod request;
 mod responses;
@@ -162,7 +163,7 @@ impl Exchange {
         let prepare = || {
             let plain =
                 Decoder::of(headers).and_then(|mut decoder| decoder.push(body.clone())).map_err(Failure::unread)?;
-            let text = str::from_utf8(&plain).map_err(|error| Failure::unread(io::Error::other(error)))?;
+            let text = simdutf8::compat::from_utf8(&plain).map_err(|error| Failure::unread(io::Error::other(error)))?;
             request::prepare(self, api, text.trim_start_matches('\u{feff}'))
         };
         if body.len() > MAX_INLINE || headers.contains_key(header::CONTENT_ENCODING) {

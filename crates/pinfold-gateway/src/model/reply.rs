@@ -13,11 +13,13 @@ use super::stream::{could_hold_a_call, send};
 use super::turn::Turn;
 use super::upstream::Incoming;
 use super::{anthropic, chat, responses};
+use crate::buffer::Room;
 use crate::json::Object;
 use crate::serve::{self, Failure, KEEP_ALIVE, Outlet, Response};
 
 /// The most that one stream may come to, in bytes.
 const MAX_STREAM: usize = 512 << 20;
+const EVENTS: &[u8] = b"text/event-stream";
 
 enum Filter {
     Anthropic(anthropic::Stream),
@@ -43,8 +45,8 @@ pub(super) async fn relay(
     mut incoming: Incoming,
 ) -> Result<Response, Failure> {
     let mut decoder = Decoder::of(&headers).map_err(unreadable)?;
-    let kind = headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().to_ascii_lowercase());
-    let is_stream = kind.map_or(turn.asks_for_a_stream, |kind| kind.starts_with(b"text/event-stream"));
+    let kind = headers.get(CONTENT_TYPE).map(|kind| kind.as_bytes().get(..EVENTS.len()).unwrap_or_default());
+    let is_stream = kind.map_or(turn.asks_for_a_stream, |kind| kind.eq_ignore_ascii_case(EVENTS));
     if let Some(api) = api.filter(|_| is_stream) {
         let ping =
             if api == Api::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": keep-alive\n\n" };
@@ -55,7 +57,7 @@ pub(super) async fn relay(
                 send(&out, Event::new(if api == Api::Chat { "" } else { "error" }, &unreadable(why).json()));
             }
         });
-        return Ok(serve::respond(status, decoded(headers), body));
+        return Ok(serve::respond(status, decoded(headers), body.await));
     }
     let sent = incoming.whole().await.map_err(unreadable)?;
     let plain = decoder.push(sent.clone()).map_err(unreadable)?;
@@ -73,7 +75,7 @@ pub(super) async fn relay(
             let body = Outlet::body(" ", async move |out| {
                 judged.await.into_iter().for_each(|changed| out.send(changed.map_or(plain.clone(), Bytes::from)));
             });
-            serve::respond(status, decoded(headers), body)
+            serve::respond(status, decoded(headers), body.await)
         }
     })
 }
@@ -111,16 +113,20 @@ async fn pump(
         Api::Responses => Filter::Responses(Default::default()),
     };
     let (mut framer, mut size, mut has_ended) = (Framer::default(), 0, false);
+    // All that has come since nothing last waited, which is no less than what waits now.
+    let (mut held, mut room) = (0, Room::default());
     while !has_ended {
         out.make_room().await;
         let chunk =
             incoming.chunk().await?.map(|chunk| decoder.push(chunk)).transpose().map_err(|it| it.to_string())?;
         has_ended = chunk.is_none();
-        size += chunk.as_ref().map_or(0, Bytes::len);
+        let chunk = chunk.unwrap_or_default();
+        (size, held) = (size + chunk.len(), held + chunk.len());
         if size > MAX_STREAM {
             return Err(format!("a stream may come to {} MiB at most", MAX_STREAM >> 20));
         }
-        framer.push(&chunk.unwrap_or_default())?;
+        room.fit(held).map_err(|error| error.to_string())?;
+        framer.push(&chunk)?;
         while let Some(event) = framer.next(has_ended) {
             turn.events += 1;
             match &mut filter {
@@ -129,6 +135,12 @@ async fn pump(
                 Filter::Responses(stream) => stream.hear(event, turn, out).await,
             }
         }
+        let is_holding = match &filter {
+            Filter::Anthropic(stream) => stream.is_holding(),
+            Filter::Chat(stream) => stream.is_holding(),
+            Filter::Responses(stream) => stream.is_holding(),
+        };
+        held = if is_holding { held } else { framer.unread() };
     }
     match &mut filter {
         Filter::Anthropic(stream) => stream.release(true, turn, out).await,

@@ -43,7 +43,7 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     let mut request = known
         .map_or_else(|| Object::read(body), Ok)
         .map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
-    let brought = history::definitions(request.get(history::key(api, &request)).unwrap_or_default());
+    let brought = history::definitions(api, request.get(history::key(api, &request)).unwrap_or_default());
     let lists: Vec<&str> =
         LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it)).collect();
     let mut turn = start(exchange, &lists, body.len())?;

@@ -86,6 +86,11 @@ impl Framer {
         if self.searched > MAX_MESSAGE { Err(too_long()) } else { Ok(()) }
     }
 
+    /// How many bytes are of no event yet.
+    pub(super) fn unread(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
     /// The next whole event. If the stream `has_ended`, what is left is one.
     pub(super) fn next(&mut self, has_ended: bool) -> Option<Event> {
         loop {

@@ -68,6 +68,10 @@ impl Lanes {
         self.0.iter_mut().rfind(|lane| lane.index == index && !lane.is_whole)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn leave_a_gap(&mut self) {
         self.0.iter_mut().filter(|lane| !lane.is_whole).for_each(|lane| lane.has_a_gap = true);
     }

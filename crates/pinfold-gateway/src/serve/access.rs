@@ -23,6 +23,9 @@ const CARRIERS: [HeaderName; 4] = [
     HeaderName::from_static("x-api-key"),
     HeaderName::from_static("api-key"),
 ];
+/// What a proxy adds.
+static FORWARDING: [HeaderName; 3] =
+    [header::FORWARDED, HeaderName::from_static("x-forwarded-for"), HeaderName::from_static("x-real-ip")];
 
 #[derive(Clone)]
 pub(crate) enum Identity {
@@ -84,7 +87,7 @@ impl Access {
 
     /// Whether the request is from this machine, and not through a proxy that runs on it.
     pub(super) fn is_local(&self, headers: &HeaderMap) -> bool {
-        let is_forwarded = ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| headers.contains_key(*name));
+        let is_forwarded = headers.keys().any(|name| FORWARDING.contains(name));
         self.is_loopback && self.hosts.is_empty() && !is_forwarded
     }
 

@@ -1,12 +1,13 @@
 //! Bodies, and the answer to a request that fails.
 
 use std::convert::Infallible;
-use std::io::{self, Write};
+use std::io;
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::poll_immediate;
 use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use super::gateway::give_way;
 use crate::buffer::{self, Buffer};
 use crate::{MAX_MESSAGE, lock};
 
@@ -81,7 +83,10 @@ pub(crate) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
         }
         let mut all = Buffer::default();
         while let Some(frame) = body.frame().await {
-            all.write_all(&frame.map_err(io::Error::other)?.into_data().unwrap_or_default())?;
+            let chunk = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
+            if let Some(only) = all.add(chunk, body.is_end_stream())? {
+                return Ok(only);
+            }
         }
         Ok(all.into())
     };
@@ -93,12 +98,17 @@ pub(crate) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
 impl Outlet {
     /// A body of what `work` sends. That runs as the client reads, and is dropped if the client goes. The body says
     /// `filler` whenever it has been silent for a while, which must be harmless between any two sends.
-    pub(crate) fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
+    pub(crate) async fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let out = Self::default();
-        let (mut work, mut silence) = (Some(Box::pin(work(out.clone()))), None);
+        let (mut work, mut silence) = (Box::pin(work(out.clone())), None);
+        let mut work = poll_immediate(&mut work).await.is_none().then_some(work);
+        if work.is_some() {
+            // What only waits for its record then goes out in one write with the head.
+            give_way().await;
+        }
         streamed(futures_util::stream::poll_fn(move |context| {
             work.take_if(|work| work.as_mut().poll(context).is_ready());
             let chunk = match std::mem::take(&mut *lock(&out.0)) {

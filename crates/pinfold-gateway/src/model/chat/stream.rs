@@ -150,6 +150,10 @@ fn says_something(json: &str) -> bool {
 }
 
 impl Stream {
+    pub(in crate::model) fn is_holding(&self) -> bool {
+        self.choices.values().any(|it| !it.calls.is_empty() || it.function.is_some() || !it.held.is_empty())
+    }
+
     /// For an event that isn't understood. A call without one of its parts would be another call.
     fn skip(&mut self, event: &Event) {
         for choice in self.choices.values_mut().filter(|_| CALLS.iter().any(|key| event.data().contains(key))) {

@@ -29,6 +29,10 @@ pub(in crate::model) struct Stream {
 }
 
 impl Stream {
+    pub(in crate::model) fn is_holding(&self) -> bool {
+        !self.lanes.is_empty()
+    }
+
     fn send(&mut self, event: Event, out: &Outlet) {
         let mut data = Object::parse(event.data()).unwrap_or_default();
         if let Some(number) = data.number("sequence_number") {
