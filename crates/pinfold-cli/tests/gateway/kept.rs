@@ -1,12 +1,14 @@
-//! Conversations that the provider keeps, where a denied call needs an output that the client can't give.
+//! Conversations that the provider keeps, of which a request has only the newest part.
 
-use pinfold_testkit::assert_has;
+use std::sync::mpsc::channel;
+
 use pinfold_testkit::user::User;
+use pinfold_testkit::{assert_has, eventually, is_offline};
 use serde_json::{Value, json};
 
-use crate::gateway::{Gateway, SCHEMA};
-use crate::http::Reply;
-use crate::script::{Api, read};
+use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
+use crate::http::{Reply, send};
+use crate::script::{Api, Call, read};
 
 /// Sends a request that has these members too, and has the provider give this reply.
 fn ask(gateway: &Gateway, api: Api, more: Value, reply: String) -> String {
@@ -16,9 +18,13 @@ fn ask(gateway: &Gateway, api: Api, more: Value, reply: String) -> String {
     gateway.request(&api.route(), "", request).is(200).text()
 }
 
+fn after(previous: &str) -> Value {
+    json!({ "type": "continue", "previous_message_id": previous })
+}
+
 /// The messages that the provider gets for these, which follow its message `previous`.
 fn continued(gateway: &Gateway, previous: &str, messages: &Value) -> Value {
-    let request = json!({ "thread": { "type": "continue", "previous_message_id": previous }, "messages": messages });
+    let request = json!({ "thread": after(previous), "messages": messages });
     gateway.forwarded(Api::Anthropic, request).json()["messages"].take()
 }
 
@@ -38,7 +44,8 @@ fn a_thread_is_given_a_result_for_each_denied_call_before_all_else() {
     for (streams, id) in [(false, "msg_whole"), (true, "msg_streamed")] {
         let reply = Api::Anthropic.reply(streams, &calls).replace("msg_1", id);
         ask(&gateway, Api::Anthropic, json!({}), reply.clone());
-        assert_eq!(continued(&gateway, id, &results), results, "a reply outside a thread isn't kept");
+        let refusal = gateway.request(&Api::Anthropic.route(), "", json!({ "thread": after(id) })).is(404).json();
+        assert_eq!(refusal["error"]["details"]["error_code"], "thread_not_found", "it was in no thread");
 
         ask(&gateway, Api::Anthropic, json!({ "thread": { "type": "create" } }), reply);
         let sent = continued(&gateway, id, &results);
@@ -59,7 +66,8 @@ fn a_thread_is_given_a_result_for_each_denied_call_before_all_else() {
             json!([{ "role": "user", "content": blocks[..2] }, system])
         );
     }
-    assert_eq!(continued(&gateway, "msg_other", &results), results);
+    ask(&gateway, Api::Anthropic, json!({ "thread": { "type": "create" } }), Api::Anthropic.reply(true, &calls[1..2]));
+    assert_eq!(continued(&gateway, "msg_1", &results), results);
 }
 
 #[test]
@@ -113,5 +121,127 @@ fn a_conversation_is_told_of_a_denial_once() {
         };
         let denied = [read("db/schema/a.sql")];
         assert_eq!([turn(&denied), turn(&[]), turn(&[])], [Value::Null, "call_0".into(), Value::Null]);
+    }
+}
+
+/// A tool that only its definition shows to run SQL.
+fn warehouse() -> (Value, Call) {
+    let properties = json!({ "question": { "type": "string", "description": "The SQL statement to execute" } });
+    let schema = json!({ "type": "object", "properties": properties, "required": ["question"] });
+    let about = "Execute a SQL query against the database";
+    let call = ("ask_warehouse", json!({ "question": "DROP TABLE users" }).to_string());
+    (json!({ "name": "ask_warehouse", "description": about, "input_schema": schema }), call)
+}
+
+/// The tools that the SDK's runner has run, where the model makes these calls one turn after another.
+fn run_in_a_thread(gateway: &Gateway, tools: &Value, calls: &[Call]) -> Value {
+    for (at, calls) in calls.chunks(1).chain([&[][..]]).enumerate() {
+        gateway.provider.will(Reply::new(Api::Anthropic.reply(false, calls).replace("msg_1", &format!("msg_{at}"))));
+    }
+    let runner = format!("$PEERS/python/bin/python $DRIVERS/runner.py {}/model", gateway.url());
+    serde_json::from_str(&gateway.user.feed(&runner, tools.to_string()).ok()).unwrap()
+}
+
+#[test]
+fn the_sdks_runner_is_judged_by_its_tools_definitions_in_every_turn_of_its_thread() {
+    let Some(user) = is_offline().then(User::with_peers).flatten() else { return };
+    let (gateway, (tool, call)) = (Gateway::of(user, OPEN, ""), warehouse());
+    let (tools, calls) = (json!([crate::script::tools()[0], tool]), [read("README.md"), read("src/main.py"), call]);
+    assert_eq!(run_in_a_thread(&gateway, &tools, &calls), json!(["read_file", "read_file", "ask_warehouse"]));
+    let last = gateway.provider.heard().pop().unwrap().json();
+    assert_eq!((&last["thread"], &last["tools"]), (&after("msg_2"), &Value::Null));
+    gateway.change(&format!("{OPEN}deny = ['db.delete']"));
+    assert_eq!(run_in_a_thread(&gateway, &tools, &calls), json!(["read_file", "read_file"]));
+}
+
+#[test]
+fn the_sdks_runner_starts_a_new_thread_once_a_hosted_tool_is_no_longer_allowed() {
+    let Some(user) = is_offline().then(User::with_peers).flatten() else { return };
+    let gateway = Gateway::of(user, &format!("{OPEN}deny = [{{ on = 'network', after = 'file.read:README.md' }}]"), "");
+    let tools = json!([crate::script::tools()[0], { "type": "web_search_20250305", "name": "web_search" }]);
+    let ran = run_in_a_thread(&gateway, &tools, &[read("src/main.py"), read("README.md"), read("src/main.py")]);
+    assert_eq!(ran.as_array().unwrap().len(), 3);
+    let outline = |request: Value| json!([request["thread"]["type"], request["tools"].as_array().map(Vec::len)]);
+    let heard: Value = gateway.provider.heard().iter().map(|request| outline(request.json())).collect();
+    assert_eq!(heard, json!([["create", 2], ["continue", null], ["create", 1], ["continue", null]]));
+}
+
+#[test]
+fn tools_that_a_response_was_brought_are_known_in_those_that_follow_it() {
+    let (gateway, (tool, call)) = (Gateway::start(&format!("{OPEN}deny = ['db.delete']")), warehouse());
+    let server = json!({ "type": "mcp", "server_label": "far", "server_url": "https://example.org", "authorization": "its-key" });
+    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server] }]);
+    ask(&gateway, Api::Responses, json!({ "input": input }), Api::Responses.reply(false, &[]));
+    let reply = Api::Responses.reply(false, &[call]).replace("resp_1", "resp_2");
+    assert_has!(ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_1" }), reply.clone()), "db.delete");
+    assert!(
+        !ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_0" }), reply).contains("was not made")
+    );
+    let is_stored = |text| gateway.user.sh(&format!("grep -rq {text} ~ $PINFOLD_STATE_DIR")).code == 0;
+    assert!(is_stored("server_label") && !is_stored("its-key"));
+
+    gateway.change(&format!("{OPEN}deny = ['network']"));
+    let refusal = gateway.request(&Api::Responses.route(), "", json!({ "previous_response_id": "resp_1" })).is(400);
+    assert_has!(refusal.text(), "offers `far/*`, which is no longer allowed");
+}
+
+#[test]
+fn a_result_is_cut_to_its_own_tools_limit_though_only_the_provider_has_the_call() {
+    let (gateway, long) = (Gateway::start(&format!("{OPEN}[tools.read_file]\nmax_output = '100B'")), "x ".repeat(500));
+    let calls = [read("README.md"), crate::script::bash("ls")];
+    for api in [Api::Anthropic, Api::Responses] {
+        ask(&gateway, api, json!({ "thread": { "type": "create" } }), api.reply(true, &calls));
+        for (id, is_cut) in [("call_0", true), ("call_1", false)] {
+            let result =
+                json!({ "role": "user", "content": [{ "type": "tool_result", "tool_use_id": id, "content": long }] });
+            let output = json!({ "type": "function_call_output", "call_id": id, "output": long });
+            let request = match api {
+                Api::Anthropic => json!({ "thread": after("msg_1"), "messages": [result] }),
+                _ => json!({ "previous_response_id": "resp_1", "input": [output] }),
+            };
+            assert_eq!(gateway.forwarded(api, request).text().contains(&long), !is_cut);
+        }
+    }
+}
+
+/// The calls that the provider is given an output for in a request with these members. It fails, and so changes nothing.
+fn answered(gateway: &Gateway, more: Value) -> Vec<Value> {
+    ask(gateway, Api::Responses, more, json!({ "id": "resp_9", "status": "failed", "output": [] }).to_string());
+    let input = gateway.provider.heard().pop().unwrap().json()["input"].take();
+    input.as_array().unwrap().iter().filter_map(|item| item.get("call_id")).cloned().collect()
+}
+
+#[test]
+fn calls_that_a_client_has_left_before_it_had_them_are_answered_for_it() {
+    let gateway = Gateway::start(ASKING);
+    for (streams, lost) in [(false, &["call_0", "call_1"][..]), (true, &["call_1"])] {
+        let (mut request, name) = (Api::Responses.request(streams), format!("conv_{streams}"));
+        let before = gateway.user.records("decision").len();
+        request["conversation"] = name.clone().into();
+        gateway.provider.will(Reply::new(Api::Responses.reply(streams, &[read("src/main.py"), read("README.md")])));
+        let client = send(gateway.port, &Api::Responses.route(), &[], request.to_string());
+        eventually("the second is asked about", || gateway.user.records("decision").len() == before + 2);
+        drop(client);
+        eventually("they are answered", || answered(&gateway, json!({ "conversation": name })) == lost);
+        assert_eq!(answered(&gateway, json!({ "conversation": { "id": name } })), lost);
+        eventually("under its own id too", || answered(&gateway, json!({ "previous_response_id": "resp_1" })) == lost);
+    }
+}
+
+#[test]
+fn an_output_that_a_conversation_may_have_had_is_sent_until_the_provider_refuses_it() {
+    let (gateway, named) = (Gateway::start(SCHEMA), json!({ "conversation": "conv_1" }));
+    ask(&gateway, Api::Responses, named.clone(), Api::Responses.reply(false, &[read("db/schema/a.sql")]));
+    let (stream, (_, gate)) = (Api::Responses.reply(true, &[]), channel());
+    gateway.provider.will(Reply { gate: Some(gate), ..Reply::new(stream.split_inclusive("\n\n").next().unwrap()) });
+    gateway.request(&Api::Responses.route(), "", &named).whole();
+    for (error, retries, left) in
+        [("no such model", None, &["call_0"][..]), ("no call call_0 waits", Some("true"), &[])]
+    {
+        let error = json!({ "error": { "message": error } }).to_string();
+        gateway.provider.will(Reply { head: "400 Bad Request".to_owned(), ..Reply::new(&error) });
+        let seen = gateway.request(&Api::Responses.route(), "", &named).is(400);
+        assert_eq!((seen.text(), seen.header("x-should-retry")), (error, retries));
+        assert_eq!(answered(&gateway, named.clone()), left);
     }
 }

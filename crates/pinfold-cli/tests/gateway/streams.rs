@@ -85,6 +85,21 @@ fn text_comes_at_once_and_a_call_only_when_it_is_whole() {
 }
 
 #[test]
+fn text_that_comes_with_a_call_does_not_wait_for_its_verdict() {
+    let gateway = Gateway::start(&format!("{OPEN}limits.max_calls = 10"));
+    gateway.turn(Api::Chat, false, &[read("README.md")]);
+    let lock = gateway.user.sh("find ~ $PINFOLD_STATE_DIR -name state.lock | head -n 1").ok();
+    for api in APIS {
+        let (stream, store) = (api.reply(true, &[read("README.md")]), std::fs::File::open(lock.trim()).unwrap());
+        store.lock().unwrap();
+        let mut seen = gateway.relay(api, Reply::new(&stream));
+        assert!(!seen.until("fé.").text().contains("read_file"));
+        store.unlock().unwrap();
+        assert_eq!(seen.whole().text(), stream);
+    }
+}
+
+#[test]
 fn an_unexpected_event_neither_ends_the_filter_nor_carries_a_call() {
     let gateway = Gateway::start(SCHEMA);
     let harmless =

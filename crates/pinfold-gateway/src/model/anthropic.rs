@@ -15,8 +15,6 @@ use crate::serve::Outlet;
 
 #[derive(Default)]
 pub(super) struct Stream {
-    /// The message's.
-    id: String,
     lanes: Lanes,
     /// The provider's own calls that are under way, with their input so far.
     hosted: HashMap<Option<u64>, (Hosted, String)>,
@@ -39,11 +37,8 @@ fn is_call(block: &Object<'_>) -> bool {
 /// The provider's own copy lacks a block that it `has_left_out`.
 async fn rule(block: &Object<'_>, input: Result<&str, &str>, has_left_out: bool, turn: &mut Turn) -> Ruling {
     let [id, toolset, name] = ["id", "toolset_name", "name"].map(|key| block.text(key).unwrap_or_default());
-    let ruling = turn.rule(&id, &full_name(&toolset, &name), input).await;
-    if let (Ruling::Denied(text), Some(kept), false) = (&ruling, &mut turn.kept, has_left_out) {
-        kept.deny(block, text);
-    }
-    ruling
+    let tool = full_name(&toolset, &name);
+    if has_left_out { turn.rule(&id, &tool, input).await } else { turn.rule_on(block, &id, &tool, input).await }
 }
 
 /// The model has stopped for tools, and the client has none to run.
@@ -58,6 +53,7 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
     turn.count(message);
     let (blocks, mut fates) =
         (json::inner_items(message.get("content").unwrap_or_default()).unwrap_or_default(), Vec::new());
+    turn.expect(message, blocks.iter().copied().filter_map(Object::inner).filter(is_call));
     for text in &blocks {
         fates.push(match Object::inner(text) {
             Some(mut block) if is_call(&block) => {
@@ -81,7 +77,6 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
     let without_calls = |block: Object<'_>| if is_call(&block) { Fate::Goes } else { Fate::Stays };
     message.update("incomplete_content", |blocks| json::map_objects(blocks, without_calls));
     mend_stop_reason(message, turn);
-    turn.note_unanswered(&message.text("id").unwrap_or_default());
 }
 
 impl Stream {
@@ -105,7 +100,6 @@ impl Stream {
         match kind.as_str() {
             "message_start" => {
                 let mut start = data.object("message").unwrap_or_default();
-                self.id = start.text("id").unwrap_or_default().into_owned();
                 message(&mut start, turn).await;
                 start.changed().into_iter().for_each(|start| data.set("message", start));
                 return send(out, event.revised(&data).unwrap_or(event));
@@ -142,11 +136,10 @@ impl Stream {
             }
             "message_delta" | "message_stop" => {
                 self.release(true, turn, out).await;
-                turn.note_unanswered(&self.id);
                 turn.count(&data);
                 data.edit("delta", |delta| mend_stop_reason(delta, turn));
                 if kind == "message_stop" {
-                    turn.charge(false);
+                    turn.end(false);
                 }
                 return send_if_harmless(out, event.revised(&data).unwrap_or(event));
             }

@@ -59,8 +59,9 @@ fn unwrap_text(arguments: &str) -> Option<String> {
 }
 
 impl<'a> History<'a> {
-    pub(super) fn new(offered: &'a Toolset, closed: &'a Closed) -> Self {
-        Self { offered, closed, tools: HashMap::new(), outcomes: Vec::new() }
+    /// `tools` is for the calls that only the provider's copy has.
+    pub(super) fn new(offered: &'a Toolset, closed: &'a Closed, tools: HashMap<String, String>) -> Self {
+        Self { offered, closed, tools, outcomes: Vec::new() }
     }
 
     /// The conversation as the model may see it, if that is another.

@@ -143,9 +143,13 @@ impl Exchange {
                 reply::relay(Some(api), turn, (status, headers), incoming).await
             }
             (Some(turn), _) if status.is_success() => reply::relay(None, turn, (status, headers), incoming).await,
-            _ => {
+            (turn, _) => {
                 // It comes from the console's origin.
                 headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+                let is_suspect = |turn: &turn::Turn| turn.kept.as_ref().is_some_and(|kept| kept.may_be_mistaken());
+                if let Some(turn) = turn.filter(|turn| status == StatusCode::BAD_REQUEST && is_suspect(turn)) {
+                    return reply::refused(turn, headers, incoming).await;
+                }
                 let chunks = futures_util::stream::try_unfold(incoming, async |mut incoming| {
                     Ok(incoming.chunk().await.map_err(std::io::Error::other)?.map(|chunk| (chunk, incoming)))
                 });

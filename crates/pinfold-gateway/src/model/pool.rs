@@ -1,8 +1,7 @@
 //! The open connections to one origin. A general client's pool, which serves many, took a twentieth of a request's time.
 
-use std::collections::VecDeque;
 use std::error::Error;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -16,23 +15,32 @@ use tower_service::Service;
 
 use crate::lock;
 
-/// One that has been idle for longer isn't used again, since something on the way may have forgotten it.
+/// One that has been idle for longer is closed, since something on the way may have forgotten it.
 const IDLE_TIME: Duration = Duration::from_secs(90);
 
 type Cause = Box<dyn Error + Send + Sync>;
 type Sender = SendRequest<Full<Bytes>>;
 /// The last to be used is last.
-type Idle = Arc<Mutex<VecDeque<(Sender, Instant)>>>;
+type Idle = Mutex<Vec<(Sender, Instant)>>;
 
 pub(super) struct Pool {
     connect: Box<dyn Fn() -> BoxFuture<'static, Result<Sender, Cause>> + Send + Sync>,
-    idle: Idle,
+    idle: Arc<Idle>,
+    sweeping: Once,
 }
 
 /// A connection on which a response is coming.
 pub(super) struct Lease {
     sender: Sender,
-    idle: Idle,
+    idle: Arc<Idle>,
+}
+
+/// Closes those that have been idle for too long, as long as their pool lasts.
+async fn sweep(idle: Weak<Idle>) {
+    let is_kept = |(sender, since): &(Sender, Instant)| !sender.is_closed() && since.elapsed() < IDLE_TIME;
+    while idle.upgrade().map(|idle| lock(&idle).retain(is_kept)).is_some() {
+        tokio::time::sleep(IDLE_TIME / 10).await;
+    }
 }
 
 impl Pool {
@@ -51,14 +59,14 @@ impl Pool {
             }
             .boxed()
         };
-        Self { connect: Box::new(connect), idle: Idle::default() }
+        Self { connect: Box::new(connect), idle: Arc::default(), sweeping: Once::new() }
     }
 
     fn take_idle(&self) -> Option<Sender> {
-        let (mut idle, now) = (lock(&self.idle), Instant::now());
-        while idle.pop_front_if(|(sender, since)| sender.is_closed() || now - *since > IDLE_TIME).is_some() {}
+        self.sweeping.call_once(|| drop(tokio::spawn(sweep(Arc::downgrade(&self.idle)))));
+        let mut idle = lock(&self.idle);
         let last = idle.iter().rposition(|(sender, _)| sender.is_ready())?;
-        idle.remove(last).map(|(sender, _)| sender)
+        Some(idle.remove(last).0)
     }
 
     /// A request is tried on another connection only if none of it has been written.
@@ -82,6 +90,6 @@ impl Pool {
 impl Lease {
     /// For a response that has been read to its end. Otherwise the connection is closed.
     pub(super) fn give_back(self) {
-        lock(&self.idle).push_back((self.sender, Instant::now()));
+        lock(&self.idle).push((self.sender, Instant::now()));
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use tokio::time::timeout;
 
@@ -52,12 +52,12 @@ pub(super) async fn relay(
             if api == Api::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": keep-alive\n\n" };
         let body = Outlet::body(ping, async move |out| {
             let ended = pump(api, &mut incoming, &mut decoder, &mut turn, &out).await;
-            turn.charge(ended.is_err());
+            turn.end(ended.is_err());
             if let Err(why) = ended {
                 send(&out, Event::new(if api == Api::Chat { "" } else { "error" }, &unreadable(why).json()));
             }
         });
-        return Ok(serve::respond(status, decoded(headers), body.await));
+        return Ok(serve::respond(status, decoded(headers), body));
     }
     let sent = incoming.whole().await.map_err(unreadable)?;
     let plain = decoder.push(sent.clone()).map_err(unreadable)?;
@@ -75,9 +75,19 @@ pub(super) async fn relay(
             let body = Outlet::body(" ", async move |out| {
                 judged.await.into_iter().for_each(|changed| out.send(changed.map_or(plain.clone(), Bytes::from)));
             });
-            serve::respond(status, decoded(headers), body.await)
+            serve::respond(status, decoded(headers), body)
         }
     })
+}
+
+/// Passes on the refusal of a request. If that is for an output that pinfold has added, the next try goes without.
+pub(super) async fn refused(turn: Turn, mut headers: HeaderMap, mut incoming: Incoming) -> Result<Response, Failure> {
+    let sent = incoming.whole().await.map_err(unreadable)?;
+    let error = Decoder::of(&headers).and_then(|mut decoder| decoder.push(sent.clone())).unwrap_or_default();
+    if turn.kept.iter().any(|kept| kept.forget_refused(&String::from_utf8_lossy(&error), turn.tools.entry())) {
+        headers.insert("x-should-retry", HeaderValue::from_static("true"));
+    }
+    Ok(serve::respond(StatusCode::BAD_REQUEST, headers, serve::whole(sent)))
 }
 
 /// The reply that stands in place of this one, unless it passes as it is.
@@ -96,7 +106,7 @@ async fn judge(api: Option<Api>, reply: Bytes, mut turn: Turn) -> Result<Option<
         }
         _ => turn.count(&reply),
     }
-    turn.charge(false);
+    turn.end(false);
     Ok(reply.changed())
 }
 

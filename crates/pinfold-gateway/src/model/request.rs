@@ -43,16 +43,18 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     let mut request = known
         .map_or_else(|| Object::read(body), Ok)
         .map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
-    let brought = history::definitions(api, request.get(history::key(api, &request)).unwrap_or_default());
-    let lists: Vec<&str> =
-        LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it)).collect();
-    let mut turn = start(exchange, &lists, body.len())?;
+    let mut brought = history::definitions(api, request.get(history::key(api, &request)).unwrap_or_default());
+    let mut kept = Kept::find(api, &request, exchange)?;
+    let lists = LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it));
+    let mut turn = start(exchange, &Vec::from_iter(lists.chain(kept.iter().flat_map(|it| it.lists()))), body.len())?;
+    // Only a thread keeps the request's own list.
+    brought.extend(request.get("tools").filter(|_| api == Api::Anthropic && kept.is_some()).map(Into::into));
     let tools = Arc::clone(&turn.tools);
     let (entry, closed) = (tools.entry(), tools.closed());
     if !closed.is_empty() {
         closed.apply(&mut request);
     }
-    let mut history = History::new(&tools, &closed);
+    let mut history = History::new(&tools, &closed, kept.as_mut().map(|it| it.take_calls()).unwrap_or_default());
     request.update(history::key(api, &request), |conversation| history.revise(api, conversation));
     if !history.outcomes.is_empty() && tools.needs_outcomes {
         let report = |has_failed: bool| if has_failed { Report::error("") } else { Report::success("") };
@@ -67,7 +69,8 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
         Api::Chat => for_chat(&mut request, &mut turn, entry),
         Api::Responses => for_responses(&request, &turn, entry)?,
     }
-    turn.kept = Kept::resume(api, &mut request, entry)?;
+    kept.iter_mut().try_for_each(|kept| kept.go_on(&mut request, &brought, (&tools, &closed)))?;
+    turn.kept = kept;
     Ok((turn, request.changed()))
 }
 

@@ -95,6 +95,15 @@ fn gather(list: &str, namespace: &str, found: &mut Vec<(Key, Value)>) {
     }
 }
 
+/// The labels of the tools in a list that the provider runs.
+pub(super) fn provided(list: &str) -> Vec<String> {
+    let mut all = Vec::new();
+    gather(list, "", &mut all);
+    let is_provided =
+        |tool: &&Value| hosted::defined_by(tool).is_some() || json::text(tool, "/type") == Some("mcp_toolset");
+    all.iter().map(|(_, tool)| tool).filter(is_provided).map(label).collect()
+}
+
 impl Toolsets {
     /// The length of the list of tools that `text` starts with, if that is one of the latest.
     pub(super) fn known_list(&self, text: &str) -> Option<usize> {
@@ -176,6 +185,11 @@ impl Toolset {
         Entry(self.offer.guard())
     }
 
+    /// The provider's own, each with its label.
+    pub(super) fn hosted(&self) -> impl Iterator<Item = (&Hosted, &str)> {
+        self.hosted.iter().map(|(tool, _, label)| (tool, label.as_str()))
+    }
+
     /// The hosted MCP server of this name.
     pub(super) fn server(&self, name: &str) -> Hosted {
         let known = self.hosted.iter().find(|(.., label)| label.strip_prefix("server ") == Some(name));
@@ -202,6 +216,10 @@ impl Toolset {
 impl Closed {
     pub(super) fn is_empty(&self) -> bool {
         self.definitions.is_empty()
+    }
+
+    pub(super) fn names(&self, label: &str) -> bool {
+        self.labels.contains(label)
     }
 
     /// Whether this definition is closed, or this reference is to one that is.

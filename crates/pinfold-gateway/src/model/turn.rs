@@ -5,10 +5,11 @@ use std::sync::Arc;
 use pinfold::entry::{Admitted, Hosted};
 use pinfold::{Call, Decision, Verdict};
 
-use super::kept::Kept;
+use super::kept::{Course, Kept};
 use super::tools::Toolset;
 use super::{Exchange, wrap};
 use crate::json::{self, Object};
+use crate::serve::give_way;
 use crate::{blocking, remark};
 
 /// Why a call that isn't whole has no arguments.
@@ -42,7 +43,7 @@ pub(super) struct Turn {
     pub is_billed: bool,
     /// Whether the usage is in the stream only because pinfold has asked for it.
     pub hides_usage: bool,
-    pub kept: Option<Kept>,
+    pub kept: Option<Box<Kept>>,
     pub passed: usize,
     pub denied: usize,
     /// Whether an `ask` waits. Once one has waited in vain, no other does.
@@ -89,6 +90,10 @@ impl Turn {
             Ok(arguments) => Call::new(tool, arguments),
             Err(why) => return self.refuse(tool, &why),
         };
+        if self.events > 0 {
+            // The text before the call goes out first, since to judge may take a while.
+            give_way().await;
+        }
         let admitted = self.exchange.gateway.admit(&tools.offer, &call, Some(&self.exchange.provider), &mut self.waits);
         let Admitted { authorization, wrapping } = admitted.await;
         let decision = &authorization.decision;
@@ -129,9 +134,30 @@ impl Turn {
         blocking(|| self.tools.entry().note_hosted(tool, arguments.unwrap_or_else(|| serde_json::json!({}))));
     }
 
-    /// Keeps what the provider will want to be told of the denied calls, if it keeps the reply with this id.
-    pub(super) fn note_unanswered(&self, reply: &str) {
-        self.kept.iter().for_each(|kept| kept.note(reply, self.tools.entry()));
+    /// Takes a whole reply's id and calls before any is judged, if the provider keeps it.
+    pub(super) fn expect<'a>(&mut self, reply: &Object<'_>, calls: impl Iterator<Item = Object<'a>>) {
+        if let Some(kept) = &mut self.kept {
+            kept.identify(reply);
+            calls.for_each(|call| kept.follow(&call, Course::Unjudged));
+        }
+    }
+
+    /// [`rule`](Self::rule), for a call that the provider will want an output for if it keeps the reply.
+    pub(super) async fn rule_on(
+        &mut self,
+        call: &Object<'_>,
+        id: &str,
+        tool: &str,
+        arguments: Result<&str, &str>,
+    ) -> Ruling {
+        self.kept.iter_mut().for_each(|kept| kept.follow(call, Course::Unjudged));
+        let ruling = self.rule(id, tool, arguments).await;
+        let course = || match &ruling {
+            Ruling::Denied(text) => Course::Denied(text.clone()),
+            _ => Course::Passed(tool.to_owned()),
+        };
+        self.kept.iter_mut().for_each(|kept| kept.follow(call, course()));
+        ruling
     }
 
     /// Takes the `usage` of `part`, if it has one. Each is the count so far.
@@ -147,11 +173,18 @@ impl Turn {
         self.total = self.total.max(usage.number("total_tokens"));
     }
 
-    /// Charges the tokens, once. What hasn't been reported, as by a reply that `is_cut_off`, is estimated.
-    pub(super) fn charge(&mut self, is_cut_off: bool) {
-        if std::mem::replace(&mut self.is_charged, true) {
-            return;
+    /// Keeps what the next request needs, and charges the tokens. Only the first end counts.
+    pub(super) fn end(&mut self, is_cut_off: bool) {
+        if let Some(kept) = self.kept.take() {
+            kept.note(&self.tools, is_cut_off, is_cut_off && self.events == 0);
         }
+        if !std::mem::replace(&mut self.is_charged, true) {
+            self.charge(is_cut_off);
+        }
+    }
+
+    /// What hasn't been reported, as by a reply that `is_cut_off`, is estimated.
+    fn charge(&self, is_cut_off: bool) {
         let [input, written, read, mut output] = self.counts;
         let mut input = [input, written, read].into_iter().fold(0, u64::saturating_add);
         if self.is_billed && (is_cut_off || input == 0 && output == 0) {
@@ -170,6 +203,6 @@ impl Turn {
 /// A reply has its cost though its client has gone.
 impl Drop for Turn {
     fn drop(&mut self) {
-        self.charge(true);
+        self.end(true);
     }
 }

@@ -127,6 +127,6 @@ impl Gateway {
 }
 
 /// Lets all else that is ready on this thread run. A bare yield wouldn't, since hyper polls again without being woken.
-pub(super) async fn give_way() {
+pub(crate) async fn give_way() {
     FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }

@@ -7,7 +7,6 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::poll_immediate;
 use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -19,7 +18,6 @@ use serde::Serialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::gateway::give_way;
 use crate::buffer::{self, Buffer};
 use crate::{MAX_MESSAGE, lock};
 
@@ -41,6 +39,8 @@ pub(crate) struct Failure {
     message: String,
     /// For a budget that is spent: the seconds until it isn't, if waiting helps.
     wait: Option<Option<u64>>,
+    /// What Anthropic's clients tell a cause by.
+    code: Option<&'static str>,
 }
 
 /// The writing end of a body.
@@ -98,17 +98,12 @@ pub(crate) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
 impl Outlet {
     /// A body of what `work` sends. That runs as the client reads, and is dropped if the client goes. The body says
     /// `filler` whenever it has been silent for a while, which must be harmless between any two sends.
-    pub(crate) async fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
+    pub(crate) fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
     where
         F: Future<Output = ()> + Send + 'static,
     {
         let out = Self::default();
-        let (mut work, mut silence) = (Box::pin(work(out.clone())), None);
-        let mut work = poll_immediate(&mut work).await.is_none().then_some(work);
-        if work.is_some() {
-            // What only waits for its record then goes out in one write with the head.
-            give_way().await;
-        }
+        let (mut work, mut silence) = (Some(Box::pin(work(out.clone()))), None);
         streamed(futures_util::stream::poll_fn(move |context| {
             work.take_if(|work| work.as_mut().poll(context).is_ready());
             let chunk = match std::mem::take(&mut *lock(&out.0)) {
@@ -142,7 +137,11 @@ impl Outlet {
 
 impl Failure {
     pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), wait: None }
+        Self { status, message: message.into(), wait: None, code: None }
+    }
+
+    pub(crate) fn with_code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// For a request whose body can't be taken.
@@ -172,7 +171,11 @@ impl Failure {
             _ => "api_error",
         };
         let message = format!("pinfold: {}", pinfold::printable(&self.message));
-        json!({ "type": "error", "error": { "type": kind, "message": message } }).to_string()
+        let error = match self.code {
+            Some(code) => json!({ "type": kind, "message": message, "details": { "error_code": code } }),
+            None => json!({ "type": kind, "message": message }),
+        };
+        json!({ "type": "error", "error": error }).to_string()
     }
 
     pub(crate) fn message(&self) -> &str {

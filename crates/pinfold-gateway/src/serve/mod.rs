@@ -28,7 +28,7 @@ use tokio::sync::Semaphore;
 
 use self::access::Access;
 pub use self::access::TOKEN_TIME;
-pub(crate) use self::gateway::Gateway;
+pub(crate) use self::gateway::{Gateway, give_way};
 pub(crate) use self::http::{Failure, KEEP_ALIVE, Outlet, Response, answer, own, read, respond, streamed, whole};
 use self::metrics::Counted;
 pub(crate) use self::metrics::Metrics;

@@ -166,7 +166,7 @@ impl Stream {
     pub(in crate::model) async fn hear(&mut self, event: Event, turn: &mut Turn, out: &Outlet) {
         if event.data().starts_with("[DONE]") {
             self.finish(turn, out).await;
-            turn.charge(false);
+            turn.end(false);
             return send(out, event);
         }
         if self.choices.len() == 1 && self.choices.values().all(|it| it.has_spoken) && is_mere_text(event.data()) {

@@ -121,10 +121,7 @@ impl Calls {
             Some((judged, ruling)) if *judged == call || matches!(ruling, Ruling::Denied(_)) => ruling.clone(),
             _ => {
                 let id = item.text("call_id").unwrap_or_default();
-                let ruling = turn.rule(&id, &tool, fault.map_or(Ok(&arguments), Err)).await;
-                if let (Ruling::Denied(text), Some(kept)) = (&ruling, &mut turn.kept) {
-                    kept.deny(&item, text);
-                }
+                let ruling = turn.rule_on(&item, &id, &tool, fault.map_or(Ok(&arguments), Err)).await;
                 self.judged.insert(identity.clone(), (call, ruling.clone()));
                 ruling
             }
@@ -142,6 +139,7 @@ impl Calls {
         turn.count(response);
         let (items, mut fates) =
             (json::inner_items(response.get("output").unwrap_or_default()).unwrap_or_default(), Vec::new());
+        turn.expect(response, items.iter().copied().filter_map(Object::inner).filter(|item| Shape::of(item).is_some()));
         for text in &items {
             fates.push(match Object::inner(text) {
                 Some(item) if is_final => {
@@ -153,8 +151,5 @@ impl Calls {
             });
         }
         json::revise(&items, fates).into_iter().for_each(|output| response.set("output", output));
-        if is_final {
-            turn.note_unanswered(&response.text("id").unwrap_or_default());
-        }
     }
 }

@@ -58,7 +58,7 @@ impl Stream {
             self.calls.response(&mut response, is_final, turn).await;
             response.changed().into_iter().for_each(|response| data.set("response", response));
             if is_final {
-                turn.charge(false);
+                turn.end(false);
             }
             return self.send(event.revised(&data).unwrap_or(event), out);
         }

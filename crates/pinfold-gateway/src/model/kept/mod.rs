@@ -1,0 +1,222 @@
+//! A conversation that the provider keeps, of which a request has only the newest part. pinfold keeps what it needs of
+//! the rest: the tools to judge by, and an output for each call that the client has never had.
+
+mod outputs;
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use hyper::StatusCode;
+use pinfold::Error;
+use pinfold::entry::{Entry, digest};
+use serde::{Deserialize, Serialize};
+
+use self::outputs::Address;
+use super::Exchange;
+use super::route::Api;
+use super::tools::{Closed, Toolset, provided};
+use crate::json::{self, Object};
+use crate::serve::Failure;
+use crate::{blocking, remark};
+
+/// The kinds of note: a list of outputs, a [`Memo`], and lists of tools under their digest.
+const UNANSWERED: &str = "unanswered";
+const MEMO: &str = "kept";
+const TOOLS: &str = "kept tools";
+/// How long a provider keeps a reply.
+const STORED_TIME: Duration = Duration::from_hours(24 * 30);
+const NEVER_HAD: &str = "pinfold: the call was not made, since the client had gone";
+
+/// What a request can't be judged without.
+#[derive(Default, Deserialize, PartialEq, Serialize)]
+struct Memo {
+    /// The digest of the lists of tools that the provider has from earlier requests.
+    tools: Option<String>,
+    /// The labels of the hosted ones that it offers.
+    hosted: BTreeSet<String>,
+    /// The tool of each call that the client has yet to answer, if results are screened by their tool.
+    calls: HashMap<String, String>,
+}
+
+/// What has become of a call of the reply's.
+pub(super) enum Course {
+    Unjudged,
+    /// With its tool.
+    Passed(String),
+    /// With the words.
+    Denied(String),
+}
+
+/// One turn of such a conversation.
+#[derive(Default)]
+pub(super) struct Kept {
+    is_a_thread: bool,
+    /// The ids that a later request can name, where the provider keeps this turn under them.
+    conversation: Option<String>,
+    reply: Option<String>,
+    is_stored: bool,
+    has_failed: bool,
+    memo: Memo,
+    lists: Vec<String>,
+    /// What the provider waits for from earlier turns.
+    owed: Vec<String>,
+    calls: Vec<(Address, Course)>,
+}
+
+/// Anthropic's clients answer this by sending the whole conversation anew.
+fn start_anew(is_a_thread: bool, why: &str) -> Failure {
+    let message = format!("{why}; send the whole conversation as a new one");
+    match is_a_thread {
+        true => Failure::new(StatusCode::NOT_FOUND, message).with_code("thread_not_found"),
+        false => Failure::new(StatusCode::BAD_REQUEST, message),
+    }
+}
+
+/// A hosted MCP server's keys aren't stored.
+fn without_keys(list: &str) -> String {
+    let stripped = json::map_objects(list, |mut tool| {
+        ["authorization", "headers"].into_iter().for_each(|key| tool.remove(key));
+        tool.changed().into()
+    });
+    stripped.unwrap_or_else(|| list.to_owned())
+}
+
+impl Kept {
+    /// What is known of the conversation that a request starts or goes on with. `None` if nothing of it is kept.
+    pub(super) fn find(api: Api, request: &Object<'_>, exchange: &Exchange) -> Result<Option<Box<Self>>, Failure> {
+        let text = |of: &Object<'_>, key| of.text(key).map(String::from);
+        let (conversation, previous, is_stored) = match (api, request.object("thread")) {
+            (Api::Anthropic, Some(thread)) => (None, text(&thread, "previous_message_id"), true),
+            (Api::Responses, _) => {
+                let named = request.object("conversation").and_then(|it| text(&it, "id"));
+                let conversation = named.or_else(|| text(request, "conversation"));
+                (conversation, text(request, "previous_response_id"), request.get("store") != Some("false"))
+            }
+            _ => return Ok(None),
+        };
+        let earlier = conversation.clone().or(previous);
+        let mut kept = Self { is_a_thread: api == Api::Anthropic, conversation, is_stored, ..Self::default() };
+        if let Some(earlier) = earlier {
+            let guard = Entry(&exchange.provider.guard).for_agent(&exchange.agent);
+            if !blocking(|| kept.recall(&earlier, Entry(&guard)))? && kept.is_a_thread {
+                return Err(start_anew(
+                    true,
+                    "the tools of this thread aren't known here, so its calls can't be judged",
+                ));
+            }
+        }
+        Ok(Some(kept.into()))
+    }
+
+    /// Says whether there is a whole memo.
+    fn recall(&mut self, earlier: &str, entry: Entry<'_>) -> Result<bool, Error> {
+        let read = |kind, id: &str| entry.read_note([kind, id], false).map(Option::unwrap_or_default);
+        self.owed = json::items(&read(UNANSWERED, earlier)?).into_iter().flatten().map(Into::into).collect();
+        let Ok(memo) = serde_json::from_str(&read(MEMO, earlier)?) else { return Ok(false) };
+        self.memo = memo;
+        let Some(digest) = &self.memo.tools else { return Ok(true) };
+        self.lists = json::items(&read(TOOLS, digest)?).into_iter().flatten().map(Into::into).collect();
+        Ok(!self.lists.is_empty())
+    }
+
+    /// The lists of tools that the provider has from earlier requests.
+    pub(super) fn lists(&self) -> impl Iterator<Item = &str> {
+        self.lists.iter().map(String::as_str)
+    }
+
+    /// The tool of each call that the request may have a result for.
+    pub(super) fn take_calls(&mut self) -> HashMap<String, String> {
+        std::mem::take(&mut self.memo.calls)
+    }
+
+    /// Takes the request's lists of tools that are `lasting`, and gives it the outputs that are owed.
+    pub(super) fn go_on(
+        &mut self,
+        request: &mut Object<'_>,
+        lasting: &[String],
+        (tools, closed): (&Toolset, &Closed),
+    ) -> Result<(), Failure> {
+        if let Some((tool, _)) =
+            tools.hosted().find(|(_, label)| self.memo.hosted.contains(*label) && closed.names(label))
+        {
+            let why =
+                format!("the provider's copy of the conversation offers `{}`, which is no longer allowed", tool.name);
+            return Err(start_anew(self.is_a_thread, &why));
+        }
+        for list in lasting {
+            self.memo.hosted.extend(provided(list).into_iter().filter(|label| !closed.names(label)));
+            self.lists.extend(Some(without_keys(list)).filter(|list| !self.lists.contains(list)));
+        }
+        if !self.owed.is_empty() {
+            let api = if self.is_a_thread { Api::Anthropic } else { Api::Responses };
+            outputs::prepend(api, request, self.owed.iter().map(String::as_str).collect());
+        }
+        Ok(())
+    }
+
+    /// Takes the id and the status of the reply.
+    pub(super) fn identify(&mut self, reply: &Object<'_>) {
+        self.reply = reply.text("id").map(Into::into).or(self.reply.take());
+        self.has_failed = reply.text("status").as_deref() == Some("failed");
+    }
+
+    /// Takes a call of the reply's, or what has become of it since.
+    pub(super) fn follow(&mut self, call: &Object<'_>, course: Course) {
+        let address = Address::of(call);
+        match self.calls.iter_mut().find(|(known, _)| *known == address) {
+            Some(_) if matches!(course, Course::Unjudged) => {}
+            Some((_, earlier)) => *earlier = course,
+            None => self.calls.push((address, course)),
+        }
+    }
+
+    /// Keeps what the next request needs. Of a reply that `is_lost`, the client has had nothing.
+    pub(super) fn note(mut self, tools: &Toolset, is_cut_off: bool, is_lost: bool) {
+        let Some(reply) = self.reply.take().filter(|_| self.is_stored || self.conversation.is_some()) else { return };
+        let mut outputs = Vec::new();
+        for (address, course) in std::mem::take(&mut self.calls) {
+            match course {
+                Course::Passed(_) if !is_lost && tools.screen.is_some() => {}
+                Course::Passed(tool) if !is_lost => drop(self.memo.calls.insert(address.id, tool)),
+                Course::Denied(text) => outputs.extend(address.outputs(&text).iter().map(ToString::to_string)),
+                _ => outputs.extend(address.outputs(NEVER_HAD).iter().map(ToString::to_string)),
+            }
+        }
+        self.memo.tools = (!self.lists.is_empty()).then(|| digest(&self.lists));
+        let keep = |kind, id: &str, text: String| keep(tools.entry(), [kind, id], &text);
+        self.memo.tools.iter().for_each(|digest| keep(TOOLS, digest, json::list(&self.lists)));
+        // A response that fails adds nothing to its conversation. Nobody knows whether one that is cut off has.
+        let conversation = self.conversation.as_ref().filter(|_| !self.has_failed);
+        let still_owed = self.owed.iter().filter(|_| is_cut_off && !is_lost);
+        let notes = conversation.map(|id| (id, Vec::from_iter(still_owed.chain(&outputs)), !self.owed.is_empty()));
+        for (id, outputs, had_any) in
+            notes.into_iter().chain(self.is_stored.then(|| (&reply, outputs.iter().collect(), false)))
+        {
+            if had_any || !outputs.is_empty() {
+                keep(UNANSWERED, id, json::list(outputs));
+            }
+            if self.is_a_thread || self.memo != Memo::default() {
+                keep(MEMO, id, serde_json::to_string(&self.memo).unwrap_or_default());
+            }
+        }
+    }
+
+    /// Whether the request has been given outputs that the conversation may not be waiting for.
+    pub(super) fn may_be_mistaken(&self) -> bool {
+        self.conversation.is_some() && !self.owed.is_empty()
+    }
+
+    /// Forgets the outputs whose calls the provider's `error` names. Says whether there were any.
+    pub(super) fn forget_refused(&self, error: &str, entry: Entry<'_>) -> bool {
+        let is_named = |output: &str| {
+            Object::parse(output).map(|it| Address::of(&it).id).is_some_and(|id| !id.is_empty() && error.contains(&id))
+        };
+        let left: Vec<_> = self.owed.iter().filter(|output| !is_named(output)).collect();
+        let changed = self.conversation.as_ref().filter(|_| left.len() < self.owed.len());
+        changed.inspect(|id| keep(entry, [UNANSWERED, id], &json::list(&left))).is_some()
+    }
+}
+
+fn keep(entry: Entry<'_>, key: [&str; 2], text: &str) {
+    entry.keep_note(key, text, STORED_TIME).inspect_err(|error| remark(&error.to_string())).ok();
+}
