@@ -169,8 +169,10 @@ fn the_sdks_runner_starts_a_new_thread_once_a_hosted_tool_is_no_longer_allowed()
 #[test]
 fn tools_that_a_response_was_brought_are_known_in_those_that_follow_it() {
     let (gateway, (tool, call)) = (Gateway::start(&format!("{OPEN}deny = ['db.delete']")), warehouse());
-    let server = json!({ "type": "mcp", "server_label": "far", "server_url": "https://example.org", "authorization": "its-key" });
-    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server] }]);
+    let server = json!({ "type": "mcp", "server_label": "far", "server_url": "https://example.org/its-key?its-key", "authorization": "its-key" });
+    let network = json!({ "domain_secrets": [{ "value": "its-key" }] });
+    let shell = json!({ "type": "shell", "environment": { "type": "container_auto", "network_policy": network } });
+    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server, shell] }]);
     ask(&gateway, Api::Responses, json!({ "input": input }), Api::Responses.reply(false, &[]));
     let reply = Api::Responses.reply(false, &[call]).replace("resp_1", "resp_2");
     assert_has!(ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_1" }), reply.clone()), "db.delete");
@@ -244,4 +246,29 @@ fn an_output_that_a_conversation_may_have_had_is_sent_until_the_provider_refuses
         assert_eq!((seen.text(), seen.header("x-should-retry")), (error, retries));
         assert_eq!(answered(&gateway, named.clone()), left);
     }
+}
+
+#[test]
+fn tools_that_a_conversation_is_made_with_or_given_in_a_request_that_has_no_reply_are_known() {
+    let (gateway, (tool, call)) = (Gateway::start(&format!("{OPEN}deny = ['db.delete']")), warehouse());
+    let items = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool)] }]);
+    gateway.provider.will(Reply::new(r#"{"id":"conv_made"}"#));
+    gateway.request("POST /model/v1/conversations", "", json!({ "items": items })).is(200);
+    let (_, gate) = channel();
+    gateway.provider.will(Reply { gate: Some(gate), ..Reply::new("{") });
+    gateway.request(&Api::Responses.route(), "", json!({ "conversation": "conv_cut", "input": items })).is(502);
+    let reply = Api::Responses.reply(false, &[call]);
+    for (name, is_known) in [("conv_made", true), ("conv_cut", true), ("conv_other", false)] {
+        let seen = ask(&gateway, Api::Responses, json!({ "conversation": name }), reply.clone());
+        assert_eq!(seen.contains("db.delete"), is_known, "{name}");
+    }
+}
+
+#[test]
+fn an_unknown_thread_may_be_counted_or_observed_and_stays_unknown() {
+    let (gateway, unknown) = (Gateway::start("mode = 'observe'"), json!({ "thread": after("msg_0") }));
+    ask(&gateway, Api::Anthropic, unknown.clone(), Api::Anthropic.reply(false, &[]));
+    gateway.change(OPEN);
+    gateway.request("POST /model/v1/messages/count_tokens", "", &unknown).is(200);
+    gateway.request(&Api::Anthropic.route(), "", json!({ "thread": after("msg_1") })).is(404);
 }

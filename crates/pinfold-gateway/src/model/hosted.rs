@@ -74,3 +74,16 @@ pub(super) fn defined_by(definition: &Value) -> Option<Hosted> {
         _ => is_hosted(kind, text("/execution"), text("/environment/type")).then(|| named(kind)),
     }
 }
+
+/// The shortest definition that is judged as this one is, if it is of a hosted tool.
+pub(super) fn outline(definition: &Value) -> Option<Value> {
+    let text = |pointer| json::text(definition, pointer);
+    let origin = |pointer| Some(url::Url::parse(text(pointer)?).ok()?.origin().ascii_serialization());
+    defined_by(definition).map(|_| {
+        serde_json::json!({
+            "type": text("/type"), "name": text("/name"), "server_label": text("/server_label"),
+            "server_url": origin("/server_url"), "url": origin("/url"),
+            "execution": text("/execution"), "environment": { "type": text("/environment/type") },
+        })
+    })
+}

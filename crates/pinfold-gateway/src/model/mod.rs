@@ -111,12 +111,11 @@ impl Exchange {
         headers.remove(header::CONTENT_LENGTH);
         let mut turn = None;
         if let Route::Turn(api) | Route::Prompt(api) = route {
-            let (mut started, changed) = self.prepare(api, &headers, &body)?;
+            let (started, changed) = self.prepare(api, route == Route::Turn(api), &headers, &body)?;
             if let Some(changed) = changed {
                 body = Buffer::hold(changed.into_bytes()).map_err(Failure::unread)?;
                 headers.remove(header::CONTENT_ENCODING);
             }
-            started.is_billed = route == Route::Turn(api);
             turn = Some(started);
         } else if route == Route::Metered {
             turn = Some(request::start(&self, &[], body.len())?);
@@ -161,6 +160,7 @@ impl Exchange {
     fn prepare(
         &self,
         api: route::Api,
+        is_a_turn: bool,
         headers: &HeaderMap,
         body: &bytes::Bytes,
     ) -> Result<(turn::Turn, Option<String>), Failure> {
@@ -168,7 +168,7 @@ impl Exchange {
             let plain =
                 Decoder::of(headers).and_then(|mut decoder| decoder.push(body.clone())).map_err(Failure::unread)?;
             let text = simdutf8::compat::from_utf8(&plain).map_err(|error| Failure::unread(io::Error::other(error)))?;
-            request::prepare(self, api, text.trim_start_matches('\u{feff}'))
+            request::prepare(self, api, is_a_turn, text.trim_start_matches('\u{feff}'))
         };
         if body.len() > MAX_INLINE || headers.contains_key(header::CONTENT_ENCODING) {
             blocking(prepare)

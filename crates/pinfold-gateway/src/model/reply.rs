@@ -104,7 +104,11 @@ async fn judge(api: Option<Api>, reply: Bytes, mut turn: Turn) -> Result<Option<
         Some(_) if could_hold_a_call(text) => {
             return Err(unreadable("it has a tool call, and isn't of this route's API"));
         }
-        _ => turn.count(&reply),
+        // It may be a new conversation, with the tools that it has been given.
+        _ => {
+            turn.count(&reply);
+            turn.expect(&reply, std::iter::empty());
+        }
     }
     turn.end(false);
     Ok(reply.changed())

@@ -37,14 +37,19 @@ pub(super) fn start(exchange: &Exchange, lists: &[&str], size: usize) -> Result<
 }
 
 /// The turn that `body` starts, and what is sent in its place if that is something else.
-pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn, Option<String>), Failure> {
+pub(super) fn prepare(
+    exchange: &Exchange,
+    api: Api,
+    is_a_turn: bool,
+    body: &str,
+) -> Result<(Turn, Option<String>), Failure> {
     let provider = &exchange.provider;
     let known = Object::read_knowing(body, |key, text| (key == "tools").then(|| provider.toolsets.known_list(text))?);
     let mut request = known
         .map_or_else(|| Object::read(body), Ok)
         .map_err(|error| refuse(format!("the request isn't a JSON object: {error}")))?;
     let mut brought = history::definitions(api, request.get(history::key(api, &request)).unwrap_or_default());
-    let mut kept = Kept::find(api, &request, exchange)?;
+    let mut kept = Kept::find(api, is_a_turn, &request, exchange)?;
     let lists = LISTS.iter().filter_map(|key| request.get(key)).chain(brought.iter().map(|it| &**it));
     let mut turn = start(exchange, &Vec::from_iter(lists.chain(kept.iter().flat_map(|it| it.lists()))), body.len())?;
     // Only a thread keeps the request's own list.
@@ -54,7 +59,7 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
     if !closed.is_empty() {
         closed.apply(&mut request);
     }
-    let mut history = History::new(&tools, &closed, kept.as_mut().map(|it| it.take_calls()).unwrap_or_default());
+    let mut history = History::new(&tools, &closed, kept.as_ref().map(|it| it.calls()).unwrap_or_default());
     request.update(history::key(api, &request), |conversation| history.revise(api, conversation));
     if !history.outcomes.is_empty() && tools.needs_outcomes {
         let report = |has_failed: bool| if has_failed { Report::error("") } else { Report::success("") };
@@ -70,7 +75,7 @@ pub(super) fn prepare(exchange: &Exchange, api: Api, body: &str) -> Result<(Turn
         Api::Responses => for_responses(&request, &turn, entry)?,
     }
     kept.iter_mut().try_for_each(|kept| kept.go_on(&mut request, &brought, (&tools, &closed)))?;
-    turn.kept = kept;
+    (turn.kept, turn.is_billed) = (kept, is_a_turn);
     Ok((turn, request.changed()))
 }
 

@@ -176,7 +176,9 @@ impl Turn {
     /// Keeps what the next request needs, and charges the tokens. Only the first end counts.
     pub(super) fn end(&mut self, is_cut_off: bool) {
         if let Some(kept) = self.kept.take() {
-            kept.note(&self.tools, is_cut_off, is_cut_off && self.events == 0);
+            kept.note(&self.tools, is_cut_off, is_cut_off && self.events == 0)
+                .inspect_err(|it| remark(&it.to_string()))
+                .ok();
         }
         if !std::mem::replace(&mut self.is_charged, true) {
             self.charge(is_cut_off);

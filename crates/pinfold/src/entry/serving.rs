@@ -99,6 +99,11 @@ impl<'a> Entry<'a> {
         Ok(self.0.is_attended().map(drop)?)
     }
 
+    /// Whether no rule but the built-in ones is enforced.
+    pub fn is_only_observed(self) -> bool {
+        self.0.policy.is_only_observed()
+    }
+
     /// Whether the agent has a budget of tokens.
     pub fn counts_tokens(self) -> bool {
         self.0.terms(&self.0.agent).budgets.iter().any(|budget| budget.resource == Resource::Tokens)

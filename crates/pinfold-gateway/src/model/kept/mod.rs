@@ -12,12 +12,12 @@ use pinfold::entry::{Entry, digest};
 use serde::{Deserialize, Serialize};
 
 use self::outputs::Address;
-use super::Exchange;
 use super::route::Api;
 use super::tools::{Closed, Toolset, provided};
+use super::{Exchange, hosted};
+use crate::blocking;
 use crate::json::{self, Object};
 use crate::serve::Failure;
-use crate::{blocking, remark};
 
 /// The kinds of note: a list of outputs, a [`Memo`], and lists of tools under their digest.
 const UNANSWERED: &str = "unanswered";
@@ -51,6 +51,8 @@ pub(super) enum Course {
 #[derive(Default)]
 pub(super) struct Kept {
     is_a_thread: bool,
+    /// Whether the model answers, and the request isn't only counted or stored.
+    is_a_turn: bool,
     /// The ids that a later request can name, where the provider keeps this turn under them.
     conversation: Option<String>,
     reply: Option<String>,
@@ -72,18 +74,20 @@ fn start_anew(is_a_thread: bool, why: &str) -> Failure {
     }
 }
 
-/// A hosted MCP server's keys aren't stored.
+/// A list or one definition, with no more of a hosted tool than it is judged by, since the rest may hold keys.
 fn without_keys(list: &str) -> String {
-    let stripped = json::map_objects(list, |mut tool| {
-        ["authorization", "headers"].into_iter().for_each(|key| tool.remove(key));
-        tool.changed().into()
-    });
-    stripped.unwrap_or_else(|| list.to_owned())
+    let outline = |tool: &str| hosted::outline(&serde_json::from_str(tool).ok()?).map(|it| it.to_string());
+    json::map_objects(list, |tool| outline(&tool.json()).into()).or_else(|| outline(list)).unwrap_or(list.to_owned())
 }
 
 impl Kept {
     /// What is known of the conversation that a request starts or goes on with. `None` if nothing of it is kept.
-    pub(super) fn find(api: Api, request: &Object<'_>, exchange: &Exchange) -> Result<Option<Box<Self>>, Failure> {
+    pub(super) fn find(
+        api: Api,
+        is_a_turn: bool,
+        request: &Object<'_>,
+        exchange: &Exchange,
+    ) -> Result<Option<Box<Self>>, Failure> {
         let text = |of: &Object<'_>, key| of.text(key).map(String::from);
         let (conversation, previous, is_stored) = match (api, request.object("thread")) {
             (Api::Anthropic, Some(thread)) => (None, text(&thread, "previous_message_id"), true),
@@ -95,14 +99,17 @@ impl Kept {
             _ => return Ok(None),
         };
         let earlier = conversation.clone().or(previous);
-        let mut kept = Self { is_a_thread: api == Api::Anthropic, conversation, is_stored, ..Self::default() };
+        let mut kept =
+            Self { is_a_thread: api == Api::Anthropic, is_a_turn, conversation, is_stored, ..Self::default() };
         if let Some(earlier) = earlier {
             let guard = Entry(&exchange.provider.guard).for_agent(&exchange.agent);
             if !blocking(|| kept.recall(&earlier, Entry(&guard)))? && kept.is_a_thread {
-                return Err(start_anew(
-                    true,
-                    "the tools of this thread aren't known here, so its calls can't be judged",
-                ));
+                let why = "the tools of this thread aren't known here, so its calls can't be judged";
+                return if is_a_turn && !Entry(&guard).is_only_observed() {
+                    Err(start_anew(true, why))
+                } else {
+                    Ok(None)
+                };
             }
         }
         Ok(Some(kept.into()))
@@ -125,8 +132,8 @@ impl Kept {
     }
 
     /// The tool of each call that the request may have a result for.
-    pub(super) fn take_calls(&mut self) -> HashMap<String, String> {
-        std::mem::take(&mut self.memo.calls)
+    pub(super) fn calls(&self) -> HashMap<String, String> {
+        self.memo.calls.clone()
     }
 
     /// Takes the request's lists of tools that are `lasting`, and gives it the outputs that are owed.
@@ -147,11 +154,26 @@ impl Kept {
             self.memo.hosted.extend(provided(list).into_iter().filter(|label| !closed.names(label)));
             self.lists.extend(Some(without_keys(list)).filter(|list| !self.lists.contains(list)));
         }
+        // The conversation may gain them though no reply comes.
+        if let Some(id) = self.conversation.clone().filter(|_| self.is_a_turn && !lasting.is_empty()) {
+            blocking(|| self.keep_memo(&id, tools.entry()))?;
+        }
         if !self.owed.is_empty() {
             let api = if self.is_a_thread { Api::Anthropic } else { Api::Responses };
             outputs::prepend(api, request, self.owed.iter().map(String::as_str).collect());
         }
         Ok(())
+    }
+
+    fn keep_memo(&mut self, id: &str, entry: Entry<'_>) -> Result<(), Error> {
+        self.memo.tools = (!self.lists.is_empty()).then(|| digest(&self.lists));
+        if let Some(digest) = &self.memo.tools {
+            entry.keep_note([TOOLS, digest], &json::list(&self.lists), STORED_TIME)?;
+        }
+        match self.is_a_thread || self.memo != Memo::default() {
+            true => entry.keep_note([MEMO, id], &serde_json::to_string(&self.memo).unwrap_or_default(), STORED_TIME),
+            false => Ok(()),
+        }
     }
 
     /// Takes the id and the status of the reply.
@@ -171,8 +193,11 @@ impl Kept {
     }
 
     /// Keeps what the next request needs. Of a reply that `is_lost`, the client has had nothing.
-    pub(super) fn note(mut self, tools: &Toolset, is_cut_off: bool, is_lost: bool) {
-        let Some(reply) = self.reply.take().filter(|_| self.is_stored || self.conversation.is_some()) else { return };
+    pub(super) fn note(mut self, tools: &Toolset, is_cut_off: bool, is_lost: bool) -> Result<(), Error> {
+        let (Some(reply), entry) = (self.reply.take(), tools.entry()) else { return Ok(()) };
+        // Nobody knows whether a conversation has gained a turn whose stream is cut off.
+        let is_unsure = is_cut_off && !is_lost;
+        self.memo.calls.retain(|_, _| is_unsure);
         let mut outputs = Vec::new();
         for (address, course) in std::mem::take(&mut self.calls) {
             match course {
@@ -182,23 +207,18 @@ impl Kept {
                 _ => outputs.extend(address.outputs(NEVER_HAD).iter().map(ToString::to_string)),
             }
         }
-        self.memo.tools = (!self.lists.is_empty()).then(|| digest(&self.lists));
-        let keep = |kind, id: &str, text: String| keep(tools.entry(), [kind, id], &text);
-        self.memo.tools.iter().for_each(|digest| keep(TOOLS, digest, json::list(&self.lists)));
-        // A response that fails adds nothing to its conversation. Nobody knows whether one that is cut off has.
-        let conversation = self.conversation.as_ref().filter(|_| !self.has_failed);
-        let still_owed = self.owed.iter().filter(|_| is_cut_off && !is_lost);
-        let notes = conversation.map(|id| (id, Vec::from_iter(still_owed.chain(&outputs)), !self.owed.is_empty()));
-        for (id, outputs, had_any) in
-            notes.into_iter().chain(self.is_stored.then(|| (&reply, outputs.iter().collect(), false)))
-        {
-            if had_any || !outputs.is_empty() {
-                keep(UNANSWERED, id, json::list(outputs));
+        if self.is_stored {
+            if !outputs.is_empty() {
+                keep_outputs(&reply, &outputs, entry)?;
             }
-            if self.is_a_thread || self.memo != Memo::default() {
-                keep(MEMO, id, serde_json::to_string(&self.memo).unwrap_or_default());
-            }
+            self.keep_memo(&reply, entry)?;
         }
+        // A response that fails adds nothing to its conversation.
+        let Some(id) = self.conversation.take().filter(|_| !self.has_failed) else { return Ok(()) };
+        if !outputs.is_empty() || !self.owed.is_empty() {
+            keep_outputs(&id, self.owed.iter().filter(|_| is_unsure).chain(&outputs), entry)?;
+        }
+        self.keep_memo(&id, entry)
     }
 
     /// Whether the request has been given outputs that the conversation may not be waiting for.
@@ -208,15 +228,13 @@ impl Kept {
 
     /// Forgets the outputs whose calls the provider's `error` names. Says whether there were any.
     pub(super) fn forget_refused(&self, error: &str, entry: Entry<'_>) -> bool {
-        let is_named = |output: &str| {
-            Object::parse(output).map(|it| Address::of(&it).id).is_some_and(|id| !id.is_empty() && error.contains(&id))
-        };
-        let left: Vec<_> = self.owed.iter().filter(|output| !is_named(output)).collect();
-        let changed = self.conversation.as_ref().filter(|_| left.len() < self.owed.len());
-        changed.inspect(|id| keep(entry, [UNANSWERED, id], &json::list(&left))).is_some()
+        let call = |output: &str| Object::parse(output).map(|it| Address::of(&it).id).filter(|id| !id.is_empty());
+        let left = Vec::from_iter(self.owed.iter().filter(|output| call(output).is_none_or(|id| !error.contains(&id))));
+        left.len() < self.owed.len()
+            && self.conversation.as_ref().is_some_and(|id| keep_outputs(id, left, entry).is_ok())
     }
 }
 
-fn keep(entry: Entry<'_>, key: [&str; 2], text: &str) {
-    entry.keep_note(key, text, STORED_TIME).inspect_err(|error| remark(&error.to_string())).ok();
+fn keep_outputs<'a>(id: &str, outputs: impl IntoIterator<Item = &'a String>, entry: Entry<'_>) -> Result<(), Error> {
+    entry.keep_note([UNANSWERED, id], &json::list(outputs), STORED_TIME)
 }
