@@ -17,23 +17,27 @@ pub(super) struct Forms {
     pub all: Vec<Form>,
     /// Each start and its form's number, under its last byte.
     starts: Vec<Vec<(&'static str, usize)>>,
-    /// Under each last byte, the bytes that come before it in some start, as [`bit`]s.
-    pairs: [u64; 256],
+    /// The [`mark`] of each start's last bytes.
+    tails: [u64; 256],
 }
 
-fn bit(byte: u8) -> u64 {
-    1 << (byte % 64)
+/// No start is shorter. Two bytes wouldn't do to rule one out, since the likes of `er` are everywhere.
+const TAIL: usize = 3;
+
+/// A word's number and a bit in that word, which few other tails share.
+fn mark([a, b, c]: [u8; TAIL]) -> (usize, u64) {
+    let hash = u32::from_le_bytes([a, b, c, 0]).wrapping_mul(0x9e37_79b1) >> 18;
+    (hash as usize / 64, 1 << (hash % 64))
 }
 
 pub(super) static FORMS: LazyLock<Forms> = LazyLock::new(|| {
-    let mut forms = Forms { all: Vec::new(), starts: vec![Vec::new(); 256], pairs: [0; 256] };
+    let mut forms = Forms { all: Vec::new(), starts: vec![Vec::new(); 256], tails: [0; 256] };
     for line in include_str!("forms.txt").lines().filter(|line| !line.starts_with('#')) {
         let (columns, flags) = line.rsplit_once(" |").unwrap_or_default();
         let [kind, starts, source] = *columns.splitn(3, " | ").collect::<Vec<_>>() else { continue };
         for start in starts.split(' ') {
-            let mut backwards = start.bytes().rev();
-            let pair = backwards.next().and_then(|last| forms.pairs.get_mut(usize::from(last)));
-            pair.into_iter().for_each(|pair| *pair |= backwards.next().map_or(u64::MAX, bit));
+            let (word, bit) = mark(start.as_bytes().last_chunk().copied().unwrap_or_default());
+            forms.tails.get_mut(word).into_iter().for_each(|word| *word |= bit);
             let bucket = start.bytes().last().and_then(|last| forms.starts.get_mut(usize::from(last)));
             bucket.into_iter().for_each(|bucket| bucket.push((start, forms.all.len())));
         }
@@ -58,12 +62,13 @@ impl Form {
 impl Forms {
     /// The first place after `at` at which a start may end, or else the end of `text`.
     pub(super) fn next_after(&self, text: &[u8], at: usize) -> usize {
-        let may_end = |pair: &[u8]| match pair {
-            [before, last] => self.pairs.get(usize::from(*last)).is_some_and(|all| all & bit(*before) != 0),
-            _ => true,
+        let may_end = |tail: &[u8; TAIL]| {
+            let (word, bit) = mark(*tail);
+            self.tails.get(word).is_some_and(|word| word & bit != 0)
         };
-        let Some(rest) = at.checked_sub(1).and_then(|start| text.get(start..)) else { return at + 1 };
-        rest.windows(2).position(may_end).map_or(text.len(), |skipped| at + 1 + skipped)
+        let first = (at + 1).saturating_sub(TAIL);
+        let skipped = text.get(first..).unwrap_or_default().array_windows().position(may_end);
+        skipped.map_or(text.len(), |skipped| first + skipped + TAIL)
     }
 
     /// Whether any form starts in `text`.
@@ -101,5 +106,13 @@ mod tests {
     fn every_form_compiles() {
         assert_eq!(FORMS.all.len(), include_str!("forms.txt").lines().filter(|line| !line.starts_with('#')).count());
         FORMS.all.iter().for_each(|form| assert_eq!(SecretPattern::new(form.source).err(), None, "{}", form.kind));
+    }
+
+    #[test]
+    fn no_start_is_skipped_wherever_it_stands() {
+        for (start, before) in FORMS.starts.iter().flatten().flat_map(|it| ["", " ", "  ", "a b "].map(|b| (it.0, b))) {
+            let (text, end) = (format!("{before}{start} and more"), before.len() + start.len());
+            assert!((0..end).all(|at| (at + 1..=end).contains(&FORMS.next_after(text.as_bytes(), at))), "{text}");
+        }
     }
 }

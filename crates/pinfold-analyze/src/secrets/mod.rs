@@ -52,6 +52,12 @@ enum Attempt {
     Plain,
 }
 
+/// Whether percent-decoding would change it.
+fn is_encoded(text: &str) -> bool {
+    let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
+    text.match_indices('%').any(|(at, _)| text.as_bytes().get(at + 1..at + 3).is_some_and(is_hex))
+}
+
 impl Secrets {
     /// The user's own patterns, with or without the well-known forms.
     pub fn new(has_known_forms: bool, own: &[SecretPattern]) -> Self {
@@ -83,7 +89,7 @@ impl Secrets {
 
     /// Whether nothing in `text` even starts like a secret, which is quick to tell and true of most.
     pub fn are_surely_absent(&self, text: &str) -> bool {
-        self.own.is_empty() && (!self.has_known_forms || !text.contains('%') && !FORMS.has_a_start(text.as_bytes()))
+        self.own.is_empty() && (!self.has_known_forms || !is_encoded(text) && !FORMS.has_a_start(text.as_bytes()))
     }
 
     /// `text` without its secrets. A word that is one when percent-decoded goes whole.
@@ -93,13 +99,13 @@ impl Secrets {
         }
         let clean = String::from_utf8(self.redactor().pass(text.as_bytes(), true));
         let clean = clean.unwrap_or_else(|cut| String::from_utf8_lossy(cut.as_bytes()).into_owned());
-        if !clean.contains('%') || self.find(&clean).is_none() {
+        if !is_encoded(&clean) || self.find(&clean).is_none() {
             return clean;
         }
         let ends_word = |c: char| !c.is_ascii_alphanumeric() && !"%_-.+".contains(c);
         let pieces = clean.split_inclusive(ends_word).flat_map(|piece| {
             let (word, end) = piece.split_at(piece.trim_end_matches(ends_word).len());
-            [if word.contains('%') && self.find(word).is_some() { REDACTED } else { word }, end]
+            [if is_encoded(word) && self.find(word).is_some() { REDACTED } else { word }, end]
         });
         pieces.collect()
     }
@@ -111,7 +117,7 @@ impl Secrets {
         }
         let mut redactor = Redactor { skips_logins: true, ..self.redactor() };
         redactor.pass(text.as_bytes(), true);
-        if text.contains('%') {
+        if is_encoded(text) {
             redactor
                 .pass(&[b' '].into_iter().chain(percent_encoding::percent_decode_str(text)).collect::<Vec<_>>(), true);
         }
