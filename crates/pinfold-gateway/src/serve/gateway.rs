@@ -4,16 +4,15 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
 use pinfold::entry::{Admitted, Entry, Offer, digest};
 use pinfold::{Call, Classification, Decision, Guard, Verdict};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
-use super::Metrics;
 use super::access::Access;
 use super::metrics::Counted;
 use super::policy::Loaded;
+use super::{Metrics, give_way};
 use crate::mcp::Sessions;
 use crate::model::Provider;
 use crate::{blocking, lock, remark};
@@ -124,9 +123,4 @@ impl Gateway {
         }
         false
     }
-}
-
-/// Lets all else that is ready on this thread run. A bare yield wouldn't, since hyper polls again without being woken.
-pub(crate) async fn give_way() {
-    FuturesUnordered::from_iter([tokio::task::yield_now()]).next().await;
 }

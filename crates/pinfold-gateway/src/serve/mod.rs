@@ -7,6 +7,7 @@ mod gateway;
 mod http;
 mod metrics;
 mod policy;
+mod polls;
 mod routes;
 
 use std::convert::Infallible;
@@ -28,11 +29,12 @@ use tokio::sync::Semaphore;
 
 use self::access::Access;
 pub use self::access::TOKEN_TIME;
-pub(crate) use self::gateway::{Gateway, give_way};
+pub(crate) use self::gateway::Gateway;
 pub(crate) use self::http::{Failure, KEEP_ALIVE, Outlet, Response, answer, own, read, respond, streamed, whole};
 use self::metrics::Counted;
 pub(crate) use self::metrics::Metrics;
 use self::policy::Loaded;
+pub(crate) use self::polls::give_way;
 use crate::{blocking, journal, remark};
 
 /// More connections wait to be accepted.
@@ -71,6 +73,8 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         _ => work(),
     });
     let (builder, metrics) = (builder.prepare_ahead(true), Metrics::new());
+    // It is taken before the policy that will be in force is read, so that no change falls between the two.
+    let taken = policy::fingerprint(&builder.clone().build()?);
     let loaded = Loaded::new(&builder, &metrics)?;
     // Another file could come to be the nearest, and so could none.
     let builder = loaded.guard.policy_file().map(|file| builder.policy(file));
@@ -86,7 +90,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         journal::make_structured();
         journal::write("info", "listening", json!({ "address": listener.local_addr()? }));
         warn(&gateway);
-        builder.map(|builder| tokio::spawn(policy::watch(Arc::clone(&gateway), builder)));
+        builder.map(|builder| tokio::spawn(policy::watch(Arc::clone(&gateway), builder, taken)));
         tokio::spawn(async {
             loop {
                 tokio::time::sleep(JOURNAL_TIME).await;
@@ -151,7 +155,7 @@ async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, runtimes: &[Handl
             async { Ok::<_, Infallible>(response.await) }
         });
         let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
-        runtime.spawn(async move { (connection.await, place, counted).0 });
+        runtime.spawn(async move { (polls::counted(connection).await, place, counted).0 });
     }
 }
 

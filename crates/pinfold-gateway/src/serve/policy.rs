@@ -49,19 +49,19 @@ impl Loaded {
     }
 }
 
-fn fingerprint(files: &[PathBuf]) -> String {
+/// Stands for what its policy's files hold now.
+pub(super) fn fingerprint(guard: &Guard) -> String {
     let read = |path: &PathBuf| {
         let mut bytes = Vec::new();
         let read = File::open(path).and_then(|file| file.take(MAX_READ).read_to_end(&mut bytes));
         read.map_or_else(|error| error.to_string().into_bytes(), |_| bytes)
     };
-    digest(files.iter().map(read))
+    digest(Entry(guard).policy_files().iter().map(read))
 }
 
-/// Runs until the gateway ends.
-pub(super) async fn watch(gateway: Arc<Gateway>, builder: Builder) {
-    let look = || blocking(|| fingerprint(&Entry(&gateway.loaded().guard).policy_files()));
-    let mut taken = look();
+/// Runs until the gateway ends. `taken` is the fingerprint of the policy in force.
+pub(super) async fn watch(gateway: Arc<Gateway>, builder: Builder, mut taken: String) {
+    let look = || blocking(|| fingerprint(&gateway.loaded().guard));
     let mut last = taken.clone();
     for round in 1_u64.. {
         tokio::time::sleep(POLL).await;
@@ -71,7 +71,6 @@ pub(super) async fn watch(gateway: Arc<Gateway>, builder: Builder) {
         if last != before || last == taken && !is_retry {
             continue;
         }
-        taken.clone_from(&last);
         let fault = match blocking(|| Loaded::new(&builder, &gateway.metrics)) {
             // It has changed again meanwhile.
             _ if look() != last => continue,
@@ -92,6 +91,7 @@ pub(super) async fn watch(gateway: Arc<Gateway>, builder: Builder) {
             }
             Err(error) => Some(error.to_string()),
         };
+        taken.clone_from(&last);
         gateway.metrics.is_policy_broken.set(fault.is_some().into());
         if std::mem::replace(&mut *lock(&gateway.fault), fault.clone()) != fault && fault.is_some() {
             journal::write(
