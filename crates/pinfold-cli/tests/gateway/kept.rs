@@ -2,11 +2,12 @@
 
 use std::sync::mpsc::channel;
 
+use pinfold_testkit::postgres::Database;
 use pinfold_testkit::user::User;
 use pinfold_testkit::{assert_has, eventually, is_offline};
 use serde_json::{Value, json};
 
-use crate::gateway::{ASKING, Gateway, OPEN, SCHEMA};
+use crate::gateway::{ASKING, Gateway, KEY, OPEN, SCHEMA};
 use crate::http::{Reply, send};
 use crate::script::{Api, Call, read};
 
@@ -172,7 +173,8 @@ fn tools_that_a_response_was_brought_are_known_in_those_that_follow_it() {
     let server = json!({ "type": "mcp", "server_label": "far", "server_url": "https://example.org/its-key?its-key", "authorization": "its-key" });
     let network = json!({ "domain_secrets": [{ "value": "its-key" }] });
     let shell = json!({ "type": "shell", "environment": { "type": "container_auto", "network_policy": network } });
-    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server, shell] }]);
+    let keyed = json!({ "type": "function", "name": "deploy", "parameters": { "default": KEY } });
+    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server, shell, keyed] }]);
     ask(&gateway, Api::Responses, json!({ "input": input }), Api::Responses.reply(false, &[]));
     let reply = Api::Responses.reply(false, &[call]).replace("resp_1", "resp_2");
     assert_has!(ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_1" }), reply.clone()), "db.delete");
@@ -180,7 +182,7 @@ fn tools_that_a_response_was_brought_are_known_in_those_that_follow_it() {
         !ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_0" }), reply).contains("was not made")
     );
     let is_stored = |text| gateway.user.sh(&format!("grep -rq {text} ~ $PINFOLD_STATE_DIR")).code == 0;
-    assert!(is_stored("server_label") && !is_stored("its-key"));
+    assert!(is_stored("server_label") && !is_stored("its-key") && !is_stored(KEY));
 
     gateway.change(&format!("{OPEN}deny = ['network']"));
     let refusal = gateway.request(&Api::Responses.route(), "", json!({ "previous_response_id": "resp_1" })).is(400);
@@ -271,4 +273,62 @@ fn an_unknown_thread_may_be_counted_or_observed_and_stays_unknown() {
     gateway.change(OPEN);
     gateway.request("POST /model/v1/messages/count_tokens", "", &unknown).is(200);
     gateway.request(&Api::Anthropic.route(), "", json!({ "thread": after("msg_1") })).is(404);
+}
+
+#[test]
+fn an_output_is_still_owed_after_a_stream_that_ends_before_its_response() {
+    let (gateway, named) = (Gateway::start(SCHEMA), json!({ "conversation": "conv_1" }));
+    ask(&gateway, Api::Responses, named.clone(), Api::Responses.reply(false, &[read("db/schema/a.sql")]));
+    let stream = Api::Responses.reply(true, &[]);
+    for end in ["", "event: error\ndata: {\"type\":\"error\"}\n\n"] {
+        ask(&gateway, Api::Responses, named.clone(), [stream.split_inclusive("\n\n").next().unwrap(), end].concat());
+        assert_eq!(answered(&gateway, named.clone()), ["call_0"]);
+    }
+}
+
+#[test]
+fn an_output_that_the_database_could_not_take_is_given_once_that_is_back() {
+    let Some(mut database) = Database::new() else { return };
+    let gateway = Gateway::start(&format!("{OPEN}[store]\nurl = '{}'", database.url()));
+    database.stop();
+    let seen = ask(&gateway, Api::Responses, json!({}), Api::Responses.reply(false, &[read("README.md")]));
+    assert_has!(seen, "was not made");
+    let next = json!({ "previous_response_id": "resp_1" });
+    gateway.request(&Api::Responses.route(), "", &next).is(503);
+    database.start();
+    assert_eq!(answered(&gateway, next), ["call_0"]);
+}
+
+#[test]
+fn a_thread_that_was_started_without_its_tools_has_no_choice_and_starts_anew_once_one_is_allowed() {
+    let gateway = Gateway::start(OPEN);
+    let (servers, choice) =
+        (json!([{ "type": "url", "name": "far", "url": "https://example.org" }]), json!({ "type": "any" }));
+    let next = json!({ "thread": after("msg_1"), "mcp_servers": servers, "tool_choice": choice });
+    let hosted = json!({ "type": "web_search_20250305", "name": "web_search" });
+    for tool in [json!({ "type": "mcp_toolset", "mcp_server_name": "far" }), hosted, crate::script::tools().remove(2)] {
+        let mut first = json!({ "thread": { "type": "create" }, "tools": [tool], "mcp_servers": servers });
+        if tool["type"] != "mcp_toolset" {
+            first["mcp_servers"].take();
+        }
+        let start = || ask(&gateway, Api::Anthropic, first.clone(), Api::Anthropic.reply(false, &[]));
+        gateway.change(&format!("{OPEN}deny = ['network']"));
+        start();
+        assert_eq!(gateway.forwarded(Api::Anthropic, &next).json(), json!({ "thread": after("msg_1") }), "{tool}");
+        gateway.change(OPEN);
+        assert_has!(gateway.request(&Api::Anthropic.route(), "", &next).is(404).text(), "which is allowed again");
+        start();
+        assert_eq!(gateway.forwarded(Api::Anthropic, &next).json(), next);
+    }
+}
+
+#[test]
+fn a_result_waits_for_the_end_of_a_turn_that_is_resumed() {
+    let gateway = Gateway::start(SCHEMA);
+    let thread = json!({ "thread": { "type": "create" } });
+    ask(&gateway, Api::Anthropic, thread, Api::Anthropic.reply(false, &[read("db/schema/a.sql")]));
+    let rest = json!({ "thread": after("msg_1"), "messages": [], "resumption": { "type": "enabled", "token": "t" } });
+    ask(&gateway, Api::Anthropic, rest, Api::Anthropic.reply(false, &[]).replace("msg_1", "msg_2"));
+    assert_eq!(gateway.provider.heard().pop().unwrap().json()["messages"], json!([]));
+    assert_eq!(continued(&gateway, "msg_2", &json!([]))[0]["content"][0]["tool_use_id"], "call_0");
 }

@@ -73,3 +73,21 @@ fn the_sdks_wait_through_an_approval_and_know_a_spent_budget() {
         assert_has!(seen["text"], "420 tokens used in the last 1day");
     }
 }
+
+#[test]
+fn anthropics_runner_parses_its_structured_output_beside_a_denial() {
+    let Some(user) = is_offline().then(User::with_peers).flatten() else { return };
+    let (gateway, calls) = (Gateway::of(user, SCHEMA, ""), [read("db/schema/users.sql"), read("README.md")]);
+    for way in ["whole", "streamed"] {
+        for calls in [&calls[..], &calls[..1]] {
+            let reply = Api::Anthropic.reply(way == "streamed", calls);
+            let as_json = reply.replace("Let me", r#"{\"answer\":\"Let me"#).replace("café.", r#"café.\"}"#);
+            gateway.provider.will(Reply::new(as_json));
+        }
+        let runner = format!("$PEERS/python/bin/python $DRIVERS/runner.py {}/model {way}", gateway.url());
+        let seen: Value =
+            serde_json::from_str(&gateway.user.feed(&runner, json!(tools()[..1]).to_string()).ok()).unwrap();
+        assert_eq!((&seen[0], &seen[1]), (&json!(["read_file"]), &json!("refusal")));
+        assert_has!(seen[2], "is denied by `file:db/schema`");
+    }
+}

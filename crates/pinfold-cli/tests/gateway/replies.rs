@@ -282,6 +282,20 @@ fn a_client_that_parses_the_text_as_json_gets_the_denial_as_a_refusal() {
 }
 
 #[test]
+fn a_denial_that_was_kept_out_of_anthropics_json_goes_back_to_the_model_as_text() {
+    let (gateway, format) = (Gateway::start(SCHEMA), json!({ "type": "json_schema" }));
+    for asked in [json!({ "output_config": { "format": format } }), json!({ "output_format": format })] {
+        gateway.provider.will(Reply::new(Api::Anthropic.reply(false, &[read("db/schema/x")])));
+        let own = gateway.request(&Api::Anthropic.route(), "", asked).is(200).json()["content"][1].take();
+        assert_has!(own["thinking"], "db/schema/x is denied");
+        let models = json!({ "type": "thinking", "thinking": "hm", "signature": "the provider's" });
+        let next = json!({ "messages": [{ "role": "assistant", "content": [models, own] }] });
+        let heard = gateway.forwarded(Api::Anthropic, next).json()["messages"][0]["content"].take();
+        assert_eq!(heard, json!([models, { "type": "text", "text": own["thinking"] }]));
+    }
+}
+
+#[test]
 fn calls_without_an_index_or_an_id_stay_apart_and_the_first_keeps_the_signature() {
     let call = |path| json!({ "id": "", "function": { "name": "read_file", "arguments": read(path).1 } });
     let (mut calls, signature) = (json!([call("db/schema/x"), call("README.md")]), json!({ "signature": "s" }));

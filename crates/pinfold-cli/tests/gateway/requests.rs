@@ -243,6 +243,34 @@ fn what_depends_on_a_removed_tool_or_a_dropped_result_stays_valid() {
 }
 
 #[test]
+fn deferred_tools_are_loaded_at_once_where_their_search_is_removed() {
+    let gateway = Gateway::start(OPEN);
+    let deferred = json!({ "defer_loading": true });
+    let searches = [
+        (Api::Anthropic, json!({ "type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25" })),
+        (Api::Anthropic, json!({ "name": "ToolSearch", "input_schema": {} })),
+        (Api::Responses, json!({ "type": "tool_search" })),
+    ];
+    let deferrals = || {
+        searches.each_ref().map(|(api, search)| {
+            let mut own = api.tool(&tools()[0]);
+            own["defer_loading"] = true.into();
+            let group = match api {
+                Api::Anthropic => {
+                    json!({ "type": "mcp_toolset", "default_config": deferred, "configs": { "a": deferred } })
+                }
+                _ => json!({ "type": "namespace", "name": "functions", "tools": [own] }),
+            };
+            let heard = gateway.forwarded(*api, json!({ "tools": [search, own, group] }));
+            (heard.json()["tools"].as_array().unwrap().len(), heard.text().matches("defer_loading").count())
+        })
+    };
+    assert_eq!(deferrals(), [(3, 3), (3, 3), (3, 2)]);
+    gateway.change(&format!("{OPEN}allow_tools = ['read_file']"));
+    assert_eq!(deferrals(), [(2, 0); 3]);
+}
+
+#[test]
 fn tools_that_are_known_by_their_bytes_hide_nothing_after_them() {
     let gateway = Gateway::start(OFFLINE);
     let (known, hosted) = (json!([tools()[0]]), r#"[{"type": "web_search"}]"#);

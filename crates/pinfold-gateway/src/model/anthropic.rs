@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use pinfold::entry::Hosted;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::hosted;
 use super::sse::Event;
@@ -12,6 +12,9 @@ use super::tools::full_name;
 use super::turn::{CUT, Ruling, Turn};
 use crate::json::{self, Fate, Object};
 use crate::serve::Outlet;
+
+/// The signature of a `thinking` block of pinfold's own.
+pub(super) const OWN_SIGNATURE: &str = "pinfold-denial";
 
 #[derive(Default)]
 pub(super) struct Stream {
@@ -43,8 +46,26 @@ async fn rule(block: &Object<'_>, input: Result<&str, &str>, has_left_out: bool,
 
 /// The model has stopped for tools, and the client has none to run.
 fn mend_stop_reason(part: &mut Object<'_>, turn: &Turn) {
-    if turn.denied > 0 && turn.passed == 0 && part.text("stop_reason").as_deref() == Some("tool_use") {
-        part.set("stop_reason", "\"end_turn\"");
+    let is_in_vain = turn.passed == 0 && part.text("stop_reason").as_deref() == Some("tool_use");
+    match turn.denial.as_ref().filter(|_| is_in_vain) {
+        Some(text) if turn.wants_json => {
+            part.set("stop_reason", "\"refusal\"");
+            part.set("stop_details", json!({ "type": "refusal", "category": null, "explanation": text }).to_string());
+        }
+        Some(_) => part.set("stop_reason", "\"end_turn\""),
+        None => {}
+    }
+}
+
+/// The block that has a denial, and the delta that brings its words. A client that wants JSON parses every text block,
+/// and `thinking` is the only other kind that holds words.
+fn denial(text: &str, turn: &Turn) -> (Value, Value) {
+    match turn.wants_json {
+        true => (
+            json!({ "type": "thinking", "thinking": text, "signature": OWN_SIGNATURE }),
+            json!({ "type": "thinking_delta", "thinking": text }),
+        ),
+        false => (json!({ "type": "text", "text": text }), json!({ "type": "text_delta", "text": text })),
     }
 }
 
@@ -63,7 +84,7 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
                         block.set("input", input);
                         block.changed().into()
                     }
-                    Ruling::Denied(text) => Fate::Becomes(json!({ "type": "text", "text": text }).to_string()),
+                    Ruling::Denied(text) => Fate::Becomes(denial(&text, turn).0.to_string()),
                 }
             }
             Some(block) => {
@@ -184,9 +205,7 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
             block.set("input", "{}");
             (block.json(), json!({ "type": "input_json_delta", "partial_json": input }))
         }
-        Ruling::Denied(text) => {
-            (r#"{"type":"text","text":""}"#.to_owned(), json!({ "type": "text_delta", "text": text }))
-        }
+        Ruling::Denied(text) => (denial("", turn).0.to_string(), denial(&text, turn).1),
     };
     let index = lane.index.unwrap_or_default();
     let event = |kind, rest: String| Event::new(kind, &format!(r#"{{"type":"{kind}","index":{index}{rest}}}"#));

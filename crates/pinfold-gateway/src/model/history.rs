@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use super::anthropic::OWN_SIGNATURE;
+use super::closed::Closed;
 use super::responses::{OWN_ID, Shape, shell_output};
 use super::route::Api;
-use super::tools::{Closed, Toolset, full_name};
+use super::tools::{Toolset, full_name};
 use super::wrap;
 use crate::json::{self, Fate, Object};
 
@@ -80,7 +82,7 @@ impl<'a> History<'a> {
 
     /// Most of a conversation needn't be parsed: a call matters only where a result is told apart by it.
     fn may_matter(&self, message: &str) -> bool {
-        let marks = [r#""tool""#, "tool_result", "tool_addition", "tool_removal", wrap::MARK, "\\u00"];
+        let marks = [r#""tool""#, "tool_result", "tool_addition", "tool_removal", wrap::MARK, OWN_SIGNATURE, "\\u00"];
         let is_of_a_function = || message.contains(r#""function""#) && !message.contains(r#""tool_calls""#);
         self.offered.screen.is_none()
             || self.offered.needs_outcomes
@@ -116,8 +118,13 @@ impl<'a> History<'a> {
     }
 
     fn block(&mut self, mut block: Object<'_>) -> Fate {
-        let withheld = || Fate::Becomes(serde_json::json!({ "type": "text", "text": WITHHELD }).to_string());
+        let text = |text: &str| Fate::Becomes(serde_json::json!({ "type": "text", "text": text }).to_string());
+        let withheld = || text(WITHHELD);
         match block.kind().into_owned().as_str() {
+            // The provider would refuse its signature.
+            "thinking" if block.text("signature").as_deref() == Some(OWN_SIGNATURE) => {
+                return text(&block.text("thinking").unwrap_or_default());
+            }
             "tool_use" => {
                 let [toolset, name] = ["toolset_name", "name"].map(|key| block.text(key).unwrap_or_default());
                 self.note_call(block.text("id"), full_name(&toolset, &name));

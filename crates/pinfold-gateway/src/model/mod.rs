@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod chat;
+mod closed;
 mod coding;
 mod history;
 mod hosted;

@@ -52,7 +52,8 @@ pub(super) async fn relay(
             if api == Api::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": keep-alive\n\n" };
         let body = Outlet::body(ping, async move |out| {
             let ended = pump(api, &mut incoming, &mut decoder, &mut turn, &out).await;
-            turn.end(ended.is_err());
+            // A stream's last event has ended the turn, if it has come. Some providers of Chat send none.
+            turn.end(ended.is_err() || api != Api::Chat);
             if let Err(why) = ended {
                 send(&out, Event::new(if api == Api::Chat { "" } else { "error" }, &unreadable(why).json()));
             }

@@ -6,10 +6,10 @@ use hyper::StatusCode;
 use pinfold::entry::Entry;
 use pinfold::{Report, Verdict};
 
+use super::closed::LISTS;
 use super::history::{self, History};
 use super::kept::Kept;
 use super::route::Api;
-use super::tools::LISTS;
 use super::turn::Turn;
 use super::{Exchange, hosted};
 use crate::blocking;
@@ -66,9 +66,7 @@ pub(super) fn prepare(
         history.outcomes.iter().try_for_each(|(id, it)| entry.record_outcome(id, &report(*it)).map(drop))?;
     }
     turn.asks_for_a_stream = request.get("stream") == Some("true");
-    let format = request.object("text").and_then(|text| Some(text.object("format")?.kind().into_owned()));
-    let format = format.or_else(|| Some(request.object("response_format")?.kind().into_owned()));
-    turn.wants_json = format.is_some_and(|format| format.starts_with("json"));
+    turn.wants_json = wants_json(&request);
     match api {
         Api::Anthropic => {}
         Api::Chat => for_chat(&mut request, &mut turn, entry),
@@ -77,6 +75,12 @@ pub(super) fn prepare(
     kept.iter_mut().try_for_each(|kept| kept.go_on(&mut request, &brought, (&tools, &closed)))?;
     (turn.kept, turn.is_billed) = (kept, is_a_turn);
     Ok((turn, request.changed()))
+}
+
+fn wants_json(request: &Object<'_>) -> bool {
+    let has_it = |of: &Object<'_>, key| of.object(key).is_some_and(|format| format.kind().starts_with("json"));
+    ["response_format", "output_format"].iter().any(|key| has_it(request, key))
+        || ["text", "output_config"].iter().filter_map(|key| request.object(key)).any(|it| has_it(&it, "format"))
 }
 
 fn is_open(entry: Entry<'_>, tool: &str) -> bool {

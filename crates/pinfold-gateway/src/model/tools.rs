@@ -8,8 +8,9 @@ use pinfold::entry::{Entry, Hosted, Offer, Screen};
 use pinfold::{Classification, Error, Guard, Verdict};
 use serde_json::Value;
 
+use super::closed::{Closed, Key, label, own_name};
 use super::hosted;
-use crate::json::{self, Fate, Object};
+use crate::json::{self, Object};
 use crate::lock;
 
 /// How many tools a request may have, and how many bytes of definitions are remembered.
@@ -35,18 +36,6 @@ pub(super) struct Toolset {
     closed: Arc<Closed>,
 }
 
-/// A definition's namespace and its text.
-type Key = (String, String);
-
-/// What the model isn't shown.
-#[derive(Clone, Default)]
-pub(super) struct Closed {
-    definitions: HashSet<Key>,
-    labels: HashSet<String>,
-    /// The first list without those, if it has any.
-    first: Option<String>,
-}
-
 /// A provider's latest sets, and their size.
 #[derive(Default)]
 pub(super) struct Toolsets {
@@ -67,21 +56,6 @@ fn place<'a>(namespace: &'a str, name: &'a str) -> Option<(&'a str, &'a str)> {
 /// The name that the policy knows a tool by.
 pub(super) fn full_name(namespace: &str, name: &str) -> String {
     place(namespace, name).map_or_else(|| name.to_owned(), |(server, name)| format!("{server}/{name}"))
-}
-
-fn own_name(tool: &Value) -> Option<&str> {
-    ["/function/name", "/custom/name", "/name", "/tool_name"].iter().find_map(|pointer| json::text(tool, pointer))
-}
-
-/// What a definition and every reference to it have in common.
-fn label(tool: &Value) -> String {
-    let kind = json::text(tool, "/type").unwrap_or_default();
-    let server = ["/server_label", "/mcp_server_name", "/server_name"].iter().find_map(|it| json::text(tool, it));
-    match (server.or(own_name(tool).filter(|_| kind == "url")), own_name(tool)) {
-        (Some(server), _) => format!("server {server}"),
-        (_, Some(name)) => format!("tool {name}"),
-        _ => format!("type {}", kind.split('_').take(2).filter(|word| *word != "use").collect::<String>()),
-    }
 }
 
 fn gather(list: &str, namespace: &str, found: &mut Vec<(Key, Value)>) {
@@ -212,102 +186,3 @@ impl Toolset {
         closed
     }
 }
-
-impl Closed {
-    pub(super) fn is_empty(&self) -> bool {
-        self.definitions.is_empty()
-    }
-
-    pub(super) fn names(&self, label: &str) -> bool {
-        self.labels.contains(label)
-    }
-
-    /// Whether this definition is closed, or this reference is to one that is.
-    pub(super) fn has(&self, tool: &str) -> bool {
-        self.has_in("", tool)
-    }
-
-    fn has_in(&self, namespace: &str, tool: &str) -> bool {
-        let is_named = || serde_json::from_str(tool).is_ok_and(|tool| self.labels.contains(&label(&tool)));
-        !self.is_empty() && (self.definitions.contains(&(namespace.to_owned(), tool.to_owned())) || is_named())
-    }
-
-    /// A list of definitions or of references without the closed ones, if it has any.
-    pub(super) fn filter(&self, list: &str) -> Option<String> {
-        self.filter_in("", list)
-    }
-
-    fn filter_in(&self, namespace: &str, list: &str) -> Option<String> {
-        let (items, mut fates) = (json::items(list).filter(|_| !self.is_empty())?, Vec::new());
-        for item in &items {
-            let tool = Object::parse(item).unwrap_or_default();
-            let inner = tool.get("tools").filter(|_| tool.kind() == "namespace" && namespace.is_empty());
-            let fate = match inner.map(|inner| self.filter_in(&tool.text("name").unwrap_or("_".into()), inner)) {
-                Some(Some(inner)) if inner == "[]" => Fate::Goes,
-                Some(inner) => inner.and_then(|inner| json::with(item, &["tools"], Some(&inner))).into(),
-                None if self.has_in(namespace, item) => Fate::Goes,
-                // Only a program in the provider's container could have called it.
-                None if tool.get("allowed_callers").is_some() && self.lacks_a_container() => {
-                    json::with(item, &["allowed_callers"], None).into()
-                }
-                None => Fate::Stays,
-            };
-            // The cached prefix then ends with the tool before it.
-            let mark = tool.get("cache_control").filter(|_| matches!(fate, Fate::Goes));
-            let is_deferred = |item| Object::parse(item).is_some_and(|tool| tool.get("defer_loading") == Some("true"));
-            let mut earlier = fates.iter_mut().zip(&items).rev().filter(|_| mark.is_some());
-            if let Some((fate, item)) = earlier.find(|(fate, item)| !matches!(fate, Fate::Goes) && !is_deferred(item)) {
-                let text = if let Fate::Becomes(text) = &*fate { text } else { *item };
-                *fate = json::with(text, &["cache_control"], mark).into();
-            }
-            fates.push(fate);
-        }
-        json::revise(&items, fates)
-    }
-
-    fn lacks_a_container(&self) -> bool {
-        self.labels.contains("tool code_execution")
-    }
-
-    /// Takes the closed tools out of a request's own lists, and keeps its choice among them valid.
-    pub(super) fn apply<'a>(&'a self, request: &mut Object<'a>) {
-        let mut lists = LISTS.into_iter().filter(|key| request.get(key).is_some()).collect::<Vec<_>>().into_iter();
-        if let Some((key, first)) = lists.next().zip(self.first.as_deref()) {
-            request.set(key, first);
-        }
-        lists.for_each(|key| request.update(key, |list| self.filter(list)));
-        ["tool_choice", "function_call"].into_iter().for_each(|key| request.update(key, |choice| self.choose(choice)));
-        if self.lacks_a_container() {
-            request.remove("container");
-        }
-        let dependents: [&[&str]; 3] = [&["tool_choice", "parallel_tool_calls"], &["function_call"], &[]];
-        for (key, dependents) in LISTS.into_iter().zip(dependents) {
-            if request.get(key) == Some("[]") {
-                dependents.iter().chain([&key]).for_each(|key| request.remove(key));
-            }
-        }
-    }
-
-    fn choose(&self, choice: &str) -> Option<String> {
-        let (mut chosen, auto) = (Object::parse(choice)?, "\"auto\"");
-        match chosen.kind().as_ref() {
-            "allowed_tools" => {
-                chosen.update("tools", |list| self.filter(list));
-                chosen.edit("allowed_tools", |inner| inner.update("tools", |list| self.filter(list)));
-                let inner = chosen.object("allowed_tools");
-                let is_empty = inner.as_ref().unwrap_or(&chosen).get("tools") == Some("[]");
-                if is_empty { Some("\"none\"".to_owned()) } else { chosen.changed() }
-            }
-            _ if !self.has(choice) => None,
-            "tool" => {
-                chosen.remove("name");
-                chosen.set("type", auto.to_owned());
-                chosen.changed()
-            }
-            _ => Some(auto.to_owned()),
-        }
-    }
-}
-
-/// The members of a request that list tools.
-pub(super) const LISTS: [&str; 3] = ["tools", "functions", "mcp_servers"];

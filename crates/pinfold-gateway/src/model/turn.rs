@@ -45,7 +45,8 @@ pub(super) struct Turn {
     pub hides_usage: bool,
     pub kept: Option<Box<Kept>>,
     pub passed: usize,
-    pub denied: usize,
+    /// The words of the last.
+    pub denial: Option<String>,
     /// Whether an `ask` waits. Once one has waited in vain, no other does.
     waits: bool,
     /// The request's size, and the number of events so far.
@@ -67,7 +68,7 @@ impl Turn {
             hides_usage: false,
             kept: None,
             passed: 0,
-            denied: 0,
+            denial: None,
             waits: true,
             size,
             events: 0,
@@ -120,12 +121,9 @@ impl Turn {
 
     fn deny(&mut self, tool: &str, decision: &Decision) -> Ruling {
         self.exchange.gateway.metrics.decided("model", decision.verdict);
-        self.denied += 1;
-        Ruling::Denied(format!(
-            "pinfold: the call of `{:.200}` was not made: {}",
-            pinfold::printable(tool),
-            decision.reason
-        ))
+        let text =
+            format!("pinfold: the call of `{:.200}` was not made: {}", pinfold::printable(tool), decision.reason);
+        Ruling::Denied(self.denial.insert(text).clone())
     }
 
     /// Charges and logs a call that the provider has run.

@@ -2,6 +2,7 @@
 //! the rest: the tools to judge by, and an output for each call that the client has never had.
 
 mod outputs;
+mod owed;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -12,15 +13,15 @@ use pinfold::entry::{Entry, digest};
 use serde::{Deserialize, Serialize};
 
 use self::outputs::Address;
+use super::closed::Closed;
 use super::route::Api;
-use super::tools::{Closed, Toolset, provided};
+use super::tools::{Toolset, provided};
 use super::{Exchange, hosted};
 use crate::blocking;
 use crate::json::{self, Object};
 use crate::serve::Failure;
 
-/// The kinds of note: a list of outputs, a [`Memo`], and lists of tools under their digest.
-const UNANSWERED: &str = "unanswered";
+/// The kinds of note: a [`Memo`], and lists of tools under their digest.
 const MEMO: &str = "kept";
 const TOOLS: &str = "kept tools";
 /// How long a provider keeps a reply.
@@ -34,6 +35,8 @@ struct Memo {
     tools: Option<String>,
     /// The labels of the hosted ones that it offers.
     hosted: BTreeSet<String>,
+    /// The labels of those that a thread was started without.
+    left_out: BTreeSet<String>,
     /// The tool of each call that the client has yet to answer, if results are screened by their tool.
     calls: HashMap<String, String>,
 }
@@ -53,6 +56,8 @@ pub(super) struct Kept {
     is_a_thread: bool,
     /// Whether the model answers, and the request isn't only counted or stored.
     is_a_turn: bool,
+    /// Whether it is the rest of a turn that was paused, so that no result is due yet.
+    is_resumed: bool,
     /// The ids that a later request can name, where the provider keeps this turn under them.
     conversation: Option<String>,
     reply: Option<String>,
@@ -74,10 +79,12 @@ fn start_anew(is_a_thread: bool, why: &str) -> Failure {
     }
 }
 
-/// A list or one definition, with no more of a hosted tool than it is judged by, since the rest may hold keys.
-fn without_keys(list: &str) -> String {
+/// A list or one definition, redacted, and with no more of a hosted tool than it is judged by, since the rest may hold
+/// keys of any form.
+fn without_keys(list: &str, entry: Entry<'_>) -> String {
     let outline = |tool: &str| hosted::outline(&serde_json::from_str(tool).ok()?).map(|it| it.to_string());
-    json::map_objects(list, |tool| outline(&tool.json()).into()).or_else(|| outline(list)).unwrap_or(list.to_owned())
+    let outlined = json::map_objects(list, |tool| outline(&tool.json()).into()).or_else(|| outline(list));
+    json::screen(outlined.as_deref().unwrap_or(list), &entry.screen(None)).0.into_owned()
 }
 
 impl Kept {
@@ -118,7 +125,7 @@ impl Kept {
     /// Says whether there is a whole memo.
     fn recall(&mut self, earlier: &str, entry: Entry<'_>) -> Result<bool, Error> {
         let read = |kind, id: &str| entry.read_note([kind, id], false).map(Option::unwrap_or_default);
-        self.owed = json::items(&read(UNANSWERED, earlier)?).into_iter().flatten().map(Into::into).collect();
+        self.owed = owed::recall(earlier, entry)?;
         let Ok(memo) = serde_json::from_str(&read(MEMO, earlier)?) else { return Ok(false) };
         self.memo = memo;
         let Some(digest) = &self.memo.tools else { return Ok(true) };
@@ -143,26 +150,49 @@ impl Kept {
         lasting: &[String],
         (tools, closed): (&Toolset, &Closed),
     ) -> Result<(), Failure> {
-        if let Some((tool, _)) =
-            tools.hosted().find(|(_, label)| self.memo.hosted.contains(*label) && closed.names(label))
-        {
-            let why =
-                format!("the provider's copy of the conversation offers `{}`, which is no longer allowed", tool.name);
+        if let Some(why) = self.outdated(tools, closed) {
             return Err(start_anew(self.is_a_thread, &why));
         }
         for list in lasting {
             self.memo.hosted.extend(provided(list).into_iter().filter(|label| !closed.names(label)));
-            self.lists.extend(Some(without_keys(list)).filter(|list| !self.lists.contains(list)));
+            self.lists.extend(Some(without_keys(list, tools.entry())).filter(|list| !self.lists.contains(list)));
         }
         // The conversation may gain them though no reply comes.
         if let Some(id) = self.conversation.clone().filter(|_| self.is_a_turn && !lasting.is_empty()) {
             blocking(|| self.keep_memo(&id, tools.entry()))?;
         }
-        if !self.owed.is_empty() {
+        if self.is_a_thread {
+            self.mend_for_a_thread(request, closed);
+        }
+        if !self.owed.is_empty() && !self.is_resumed {
             let api = if self.is_a_thread { Api::Anthropic } else { Api::Responses };
             outputs::prepend(api, request, self.owed.iter().map(String::as_str).collect());
         }
         Ok(())
+    }
+
+    /// Why the provider's copy doesn't have the tools that it should, if it doesn't.
+    fn outdated(&self, tools: &Toolset, closed: &Closed) -> Option<String> {
+        let copy = "the provider's copy of the conversation";
+        let withdrawn = tools.hosted().find(|(_, label)| self.memo.hosted.contains(*label) && closed.names(label));
+        // A server is judged only in a request that lists it.
+        let is_judged = |label: &str| !label.starts_with("server ") || tools.hosted().any(|(_, its)| its == label);
+        let reopened =
+            self.memo.left_out.iter().find(|label| self.is_a_turn && is_judged(label) && !closed.names(label));
+        let lacks = || reopened.map(|label| format!("{copy} lacks the {label:.200}, which is allowed again"));
+        withdrawn.map(|(tool, _)| format!("{copy} offers `{}`, which is no longer allowed", tool.name)).or_else(lacks)
+    }
+
+    fn mend_for_a_thread(&mut self, request: &mut Object<'_>, closed: &Closed) {
+        if request.object("thread").is_some_and(|thread| thread.get("previous_message_id").is_none()) {
+            self.memo.left_out.extend(closed.labels.iter().cloned());
+        }
+        let is_emptied = |list: &String| closed.filter(list).is_some_and(|rest| rest == "[]");
+        if !self.lists.is_empty() && self.lists.iter().all(is_emptied) {
+            request.remove("tool_choice");
+        }
+        self.is_resumed = request.object("resumption").is_some_and(|it| it.get("token").is_some())
+            && request.get("messages").and_then(json::inner_items).is_none_or(|messages| messages.is_empty());
     }
 
     fn keep_memo(&mut self, id: &str, entry: Entry<'_>) -> Result<(), Error> {
@@ -197,8 +227,8 @@ impl Kept {
         let (Some(reply), entry) = (self.reply.take(), tools.entry()) else { return Ok(()) };
         // Nobody knows whether a conversation has gained a turn whose stream is cut off.
         let is_unsure = is_cut_off && !is_lost;
-        self.memo.calls.retain(|_, _| is_unsure);
-        let mut outputs = Vec::new();
+        self.memo.calls.retain(|_, _| is_unsure || self.is_resumed);
+        let mut outputs = if self.is_resumed { self.owed.clone() } else { Vec::new() };
         for (address, course) in std::mem::take(&mut self.calls) {
             match course {
                 Course::Passed(_) if !is_lost && tools.screen.is_some() => {}
@@ -207,18 +237,15 @@ impl Kept {
                 _ => outputs.extend(address.outputs(NEVER_HAD).iter().map(ToString::to_string)),
             }
         }
-        if self.is_stored {
-            if !outputs.is_empty() {
-                keep_outputs(&reply, &outputs, entry)?;
-            }
-            self.keep_memo(&reply, entry)?;
-        }
         // A response that fails adds nothing to its conversation.
-        let Some(id) = self.conversation.take().filter(|_| !self.has_failed) else { return Ok(()) };
-        if !outputs.is_empty() || !self.owed.is_empty() {
-            keep_outputs(&id, self.owed.iter().filter(|_| is_unsure).chain(&outputs), entry)?;
+        let (reply, conversation) =
+            (self.is_stored.then_some(reply), self.conversation.take().filter(|_| !self.has_failed));
+        let of_reply = reply.as_ref().filter(|_| !outputs.is_empty()).map(|id| owed::keep(id, &outputs, entry));
+        if let Some(id) = conversation.as_ref().filter(|_| !outputs.is_empty() || !self.owed.is_empty()) {
+            owed::keep(id, self.owed.iter().filter(|_| is_unsure).chain(&outputs), entry)?;
         }
-        self.keep_memo(&id, entry)
+        of_reply.transpose()?;
+        reply.iter().chain(&conversation).try_for_each(|id| self.keep_memo(id, entry))
     }
 
     /// Whether the request has been given outputs that the conversation may not be waiting for.
@@ -230,11 +257,6 @@ impl Kept {
     pub(super) fn forget_refused(&self, error: &str, entry: Entry<'_>) -> bool {
         let call = |output: &str| Object::parse(output).map(|it| Address::of(&it).id).filter(|id| !id.is_empty());
         let left = Vec::from_iter(self.owed.iter().filter(|output| call(output).is_none_or(|id| !error.contains(&id))));
-        left.len() < self.owed.len()
-            && self.conversation.as_ref().is_some_and(|id| keep_outputs(id, left, entry).is_ok())
+        left.len() < self.owed.len() && self.conversation.as_ref().is_some_and(|id| owed::keep(id, left, entry).is_ok())
     }
-}
-
-fn keep_outputs<'a>(id: &str, outputs: impl IntoIterator<Item = &'a String>, entry: Entry<'_>) -> Result<(), Error> {
-    entry.keep_note([UNANSWERED, id], &json::list(outputs), STORED_TIME)
 }
