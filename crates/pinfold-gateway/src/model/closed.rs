@@ -67,14 +67,15 @@ impl Closed {
 
     fn filter_in(&self, namespace: &str, list: &str) -> Option<String> {
         let (items, mut fates) = (json::items(list).filter(|_| !self.is_empty())?, Vec::new());
+        let lacks_a_search = self.labels.iter().any(|label| is_of_a_search(label));
         for item in &items {
-            let tool = Object::parse(item).unwrap_or_default();
+            let mut tool = Object::parse(item).unwrap_or_default();
             let inner = tool.get("tools").filter(|_| tool.kind() == "namespace" && namespace.is_empty());
             let fate = match inner.map(|inner| self.filter_in(&tool.text("name").unwrap_or("_".into()), inner)) {
                 Some(Some(inner)) if inner == "[]" => Fate::Goes,
                 Some(inner) => inner.and_then(|inner| json::with(item, &["tools"], Some(&inner))).into(),
                 None if self.has_in(namespace, item) => Fate::Goes,
-                None => self.within_reach(item).into(),
+                None => self.within_reach(&mut tool, lacks_a_search).into(),
             };
             // The cached prefix then ends with the tool before it.
             let mark = tool.get("cache_control").filter(|_| matches!(fate, Fate::Goes));
@@ -90,14 +91,13 @@ impl Closed {
     }
 
     /// A definition that no longer needs a closed tool to be called or found, if it did.
-    fn within_reach(&self, definition: &str) -> Option<String> {
-        let mut tool = Object::parse(definition)?;
+    fn within_reach(&self, tool: &mut Object<'_>, lacks_a_search: bool) -> Option<String> {
         if self.lacks_a_container() {
             tool.remove("allowed_callers");
         }
-        if self.labels.iter().any(|label| is_of_a_search(label)) {
+        if lacks_a_search {
             let load = |it: &mut Object<'_>| it.remove("defer_loading");
-            load(&mut tool);
+            load(tool);
             tool.edit("default_config", load);
             tool.edit("configs", |configs| {
                 let names = Vec::from_iter(configs.members().map(|(name, _)| name.to_owned()));

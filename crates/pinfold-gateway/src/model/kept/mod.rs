@@ -188,7 +188,10 @@ impl Kept {
             self.memo.left_out.extend(closed.labels.iter().cloned());
         }
         let is_emptied = |list: &String| closed.filter(list).is_some_and(|rest| rest == "[]");
-        if !self.lists.is_empty() && self.lists.iter().all(is_emptied) {
+        if request.members().any(|(key, _)| key == "tool_choice")
+            && !self.lists.is_empty()
+            && self.lists.iter().all(is_emptied)
+        {
             request.remove("tool_choice");
         }
         self.is_resumed = request.object("resumption").is_some_and(|it| it.get("token").is_some())
@@ -240,9 +243,10 @@ impl Kept {
         // A response that fails adds nothing to its conversation.
         let (reply, conversation) =
             (self.is_stored.then_some(reply), self.conversation.take().filter(|_| !self.has_failed));
-        let of_reply = reply.as_ref().filter(|_| !outputs.is_empty()).map(|id| owed::keep(id, &outputs, entry));
+        let of_reply =
+            reply.as_ref().filter(|_| !outputs.is_empty()).map(|id| owed::keep(id, json::list(&outputs), entry));
         if let Some(id) = conversation.as_ref().filter(|_| !outputs.is_empty() || !self.owed.is_empty()) {
-            owed::keep(id, self.owed.iter().filter(|_| is_unsure).chain(&outputs), entry)?;
+            owed::keep(id, json::list(self.owed.iter().filter(|_| is_unsure).chain(&outputs)), entry)?;
         }
         of_reply.transpose()?;
         reply.iter().chain(&conversation).try_for_each(|id| self.keep_memo(id, entry))
@@ -257,6 +261,7 @@ impl Kept {
     pub(super) fn forget_refused(&self, error: &str, entry: Entry<'_>) -> bool {
         let call = |output: &str| Object::parse(output).map(|it| Address::of(&it).id).filter(|id| !id.is_empty());
         let left = Vec::from_iter(self.owed.iter().filter(|output| call(output).is_none_or(|id| !error.contains(&id))));
-        left.len() < self.owed.len() && self.conversation.as_ref().is_some_and(|id| owed::keep(id, left, entry).is_ok())
+        left.len() < self.owed.len()
+            && self.conversation.as_ref().is_some_and(|id| owed::keep(id, json::list(left), entry).is_ok())
     }
 }

@@ -17,15 +17,7 @@ const MAX_UNSTORED: usize = 1000;
 /// Each list under the digest of its agent and its id.
 static UNSTORED: Mutex<VecDeque<(String, String)>> = Mutex::new(VecDeque::new());
 
-pub(super) fn keep<T: AsRef<str>>(
-    id: &str,
-    outputs: impl IntoIterator<Item = T>,
-    entry: Entry<'_>,
-) -> Result<(), Error> {
-    store(id, json::list(outputs), entry)
-}
-
-fn store(id: &str, list: String, entry: Entry<'_>) -> Result<(), Error> {
+pub(super) fn keep(id: &str, list: String, entry: Entry<'_>) -> Result<(), Error> {
     let (stored, key) = (entry.keep_note([KIND, id], &list, STORED_TIME), digest([entry.agent(), id]));
     let mut unstored = lock(&UNSTORED);
     unstored.retain(|(its, _)| *its != key);
@@ -39,7 +31,7 @@ fn store(id: &str, list: String, entry: Entry<'_>) -> Result<(), Error> {
 pub(super) fn recall(id: &str, entry: Entry<'_>) -> Result<Vec<String>, Error> {
     let key = digest([entry.agent(), id]);
     let unstored = lock(&UNSTORED).iter().find(|(its, _)| *its == key).map(|(_, list)| list.clone());
-    unstored.map_or(Ok(()), |list| store(id, list, entry))?;
+    unstored.map_or(Ok(()), |list| keep(id, list, entry))?;
     let list = entry.read_note([KIND, id], false)?.unwrap_or_default();
     Ok(json::items(&list).into_iter().flatten().map(Into::into).collect())
 }
