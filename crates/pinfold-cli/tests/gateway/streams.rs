@@ -100,6 +100,19 @@ fn text_that_comes_with_a_call_does_not_wait_for_its_verdict() {
 }
 
 #[test]
+fn a_stream_is_kept_alive_while_its_verdict_waits_for_the_store() {
+    let gateway = Gateway::start(&format!("{OPEN}limits.max_calls = 10"));
+    gateway.turn(Api::Chat, false, &[read("README.md")]);
+    let lock = gateway.user.sh("find ~ $PINFOLD_STATE_DIR -name state.lock | head -n 1").ok();
+    let (stream, store) = (Api::Chat.reply(true, &[read("README.md")]), std::fs::File::open(lock.trim()).unwrap());
+    store.lock().unwrap();
+    let mut seen = gateway.relay(Api::Chat, Reply::new(&stream));
+    assert!(!seen.until(": keep-alive\n\n").text().contains("read_file"));
+    store.unlock().unwrap();
+    assert_eq!(seen.whole().text().replace(": keep-alive\n\n", ""), stream);
+}
+
+#[test]
 fn an_unexpected_event_neither_ends_the_filter_nor_carries_a_call() {
     let gateway = Gateway::start(SCHEMA);
     let harmless =

@@ -58,7 +58,7 @@ pub(super) async fn relay(
                 send(&out, Event::new(if api == Api::Chat { "" } else { "error" }, &unreadable(why).json()));
             }
         });
-        return Ok(serve::respond(status, decoded(headers), body));
+        return Ok(serve::respond(status, decoded(headers), body.await));
     }
     let sent = incoming.whole().await.map_err(unreadable)?;
     let plain = decoder.push(sent.clone()).map_err(unreadable)?;
@@ -76,7 +76,7 @@ pub(super) async fn relay(
             let body = Outlet::body(" ", async move |out| {
                 judged.await.into_iter().for_each(|changed| out.send(changed.map_or(plain.clone(), Bytes::from)));
             });
-            serve::respond(status, decoded(headers), body)
+            serve::respond(status, decoded(headers), body.await)
         }
     })
 }

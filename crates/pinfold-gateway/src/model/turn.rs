@@ -9,7 +9,6 @@ use super::kept::{Course, Kept};
 use super::tools::Toolset;
 use super::{Exchange, wrap};
 use crate::json::{self, Object};
-use crate::serve::give_way;
 use crate::{blocking, remark};
 
 /// Why a call that isn't whole has no arguments.
@@ -91,10 +90,6 @@ impl Turn {
             Ok(arguments) => Call::new(tool, arguments),
             Err(why) => return self.refuse(tool, &why),
         };
-        if self.events > 0 {
-            // The text before the call goes out first, since to judge may take a while.
-            give_way().await;
-        }
         let admitted = self.exchange.gateway.admit(&tools.offer, &call, Some(&self.exchange.provider), &mut self.waits);
         let Admitted { authorization, wrapping } = admitted.await;
         let decision = &authorization.decision;

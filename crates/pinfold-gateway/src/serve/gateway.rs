@@ -9,10 +9,11 @@ use pinfold::{Call, Classification, Decision, Guard, Verdict};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
+use super::Metrics;
 use super::access::Access;
 use super::metrics::Counted;
+use super::outlet::give_way;
 use super::policy::Loaded;
-use super::{Metrics, give_way};
 use crate::mcp::Sessions;
 use crate::model::Provider;
 use crate::{blocking, lock, remark};

@@ -2,8 +2,6 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::sync::{Arc, Mutex};
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,18 +14,13 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use pinfold::{Decision, Error};
 use serde::Serialize;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use crate::MAX_MESSAGE;
 use crate::buffer::{self, Buffer};
-use crate::{MAX_MESSAGE, lock};
 
-/// How much is gathered for one write to a client, as a rule and at most, in bytes.
-const USUAL_WRITE: usize = 4 << 10;
-const MAX_UNSENT: usize = 32 << 10;
 /// How long a body may take to come.
 const BODY_TIME: Duration = Duration::from_mins(2);
-/// How long a connection that waits is left silent.
-pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(5);
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, io::Error>;
 pub(crate) type Response = hyper::Response<Body>;
@@ -42,10 +35,6 @@ pub(crate) struct Failure {
     /// What Anthropic's clients tell a cause by.
     code: Option<&'static str>,
 }
-
-/// The writing end of a body.
-#[derive(Clone, Default)]
-pub(crate) struct Outlet(Arc<Mutex<Vec<u8>>>);
 
 pub(crate) fn whole(bytes: impl Into<Bytes>) -> Body {
     Full::new(bytes.into()).map_err(|never: Infallible| match never {}).boxed_unsync()
@@ -93,46 +82,6 @@ pub(crate) async fn read(mut body: Incoming) -> Result<Bytes, Failure> {
     let late =
         |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format!("a body has {} seconds to come", BODY_TIME.as_secs()));
     timeout(BODY_TIME, whole).await.map_err(late)?.map_err(Failure::unread)
-}
-
-impl Outlet {
-    /// A body of what `work` sends. That runs as the client reads, and is dropped if the client goes. The body says
-    /// `filler` whenever it has been silent for a while, which must be harmless between any two sends.
-    pub(crate) fn body<F>(filler: &'static str, work: impl FnOnce(Self) -> F) -> Body
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        let out = Self::default();
-        let (mut work, mut silence) = (Some(Box::pin(work(out.clone()))), None);
-        streamed(futures_util::stream::poll_fn(move |context| {
-            work.take_if(|work| work.as_mut().poll(context).is_ready());
-            let chunk = match std::mem::take(&mut *lock(&out.0)) {
-                sent if !sent.is_empty() => sent.into(),
-                _ if work.is_none() => return Poll::Ready(None),
-                _ => {
-                    ready!(silence.get_or_insert_with(|| Box::pin(sleep(KEEP_ALIVE))).as_mut().poll(context));
-                    Bytes::from_static(filler.as_bytes())
-                }
-            };
-            silence = None;
-            Poll::Ready(Some(Ok(chunk)))
-        }))
-    }
-
-    pub(crate) fn send(&self, bytes: impl AsRef<[u8]>) {
-        let mut unsent = lock(&self.0);
-        if unsent.is_empty() {
-            unsent.reserve(USUAL_WRITE);
-        }
-        unsent.extend_from_slice(bytes.as_ref());
-    }
-
-    /// Lets the client have what has been sent, if that is much.
-    pub(crate) async fn make_room(&self) {
-        if lock(&self.0).len() > MAX_UNSENT {
-            tokio::task::yield_now().await;
-        }
-    }
 }
 
 impl Failure {

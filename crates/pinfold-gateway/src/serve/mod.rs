@@ -6,8 +6,8 @@ mod console;
 mod gateway;
 mod http;
 mod metrics;
+mod outlet;
 mod policy;
-mod polls;
 mod routes;
 
 use std::convert::Infallible;
@@ -30,11 +30,11 @@ use tokio::sync::Semaphore;
 use self::access::Access;
 pub use self::access::TOKEN_TIME;
 pub(crate) use self::gateway::Gateway;
-pub(crate) use self::http::{Failure, KEEP_ALIVE, Outlet, Response, answer, own, read, respond, streamed, whole};
+pub(crate) use self::http::{Failure, Response, answer, own, read, respond, streamed, whole};
 use self::metrics::Counted;
 pub(crate) use self::metrics::Metrics;
+pub(crate) use self::outlet::{KEEP_ALIVE, Outlet};
 use self::policy::Loaded;
-pub(crate) use self::polls::give_way;
 use crate::{blocking, journal, remark};
 
 /// More connections wait to be accepted.
@@ -155,7 +155,7 @@ async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, runtimes: &[Handl
             async { Ok::<_, Infallible>(response.await) }
         });
         let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
-        runtime.spawn(async move { (polls::counted(connection).await, place, counted).0 });
+        runtime.spawn(async move { (connection.await, place, counted).0 });
     }
 }
 

@@ -72,7 +72,7 @@ pub(crate) async fn serve(
         }
         (Method::GET, Some(Some(session))) => {
             let parts = lock(&session.streams).listen();
-            Ok(stream(gateway, None, Open { session, ids: Vec::new(), is_subscription: true, parts }))
+            Ok(stream(gateway, None, Open { session, ids: Vec::new(), is_subscription: true, parts }).await)
         }
         (Method::DELETE, Some(Some(session))) => {
             gateway.sessions.end(&session);
@@ -86,7 +86,7 @@ pub(crate) async fn serve(
     }
 }
 
-fn stream(gateway: &Arc<Gateway>, mut first: Option<Part>, mut open: Open) -> Response {
+async fn stream(gateway: &Arc<Gateway>, mut first: Option<Part>, mut open: Open) -> Response {
     let (gateway, is_endless) = (Arc::clone(gateway), open.is_subscription);
     let body = Outlet::body(": keep-alive\n\n", async move |out| {
         let relay = async {
@@ -101,5 +101,5 @@ fn stream(gateway: &Arc<Gateway>, mut first: Option<Part>, mut open: Open) -> Re
             () = gateway.closing(), if is_endless => {}
         }
     });
-    serve::own(StatusCode::OK, "text/event-stream", body)
+    serve::own(StatusCode::OK, "text/event-stream", body.await)
 }

@@ -135,7 +135,7 @@ pub(super) async fn serve(
             answer(status_of(code.filter(|_| is_modern), is_complete), text)
         }
         Ok(None) if open.ids.is_empty() => answer(StatusCode::ACCEPTED, String::new()),
-        first => stream(gateway, first.ok().flatten(), open),
+        first => stream(gateway, first.ok().flatten(), open).await,
     };
     id.map(|id| response.headers_mut().insert(SESSION, id));
     Ok(response)
