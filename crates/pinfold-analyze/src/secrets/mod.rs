@@ -55,7 +55,7 @@ enum Attempt {
 /// Whether percent-decoding would change it.
 fn is_encoded(text: &str) -> bool {
     let is_hex = |digits: &[u8]| digits.iter().all(u8::is_ascii_hexdigit);
-    text.match_indices('%').any(|(at, _)| text.as_bytes().get(at + 1..at + 3).is_some_and(is_hex))
+    memchr::memchr_iter(b'%', text.as_bytes()).any(|at| text.as_bytes().get(at + 1..at + 3).is_some_and(is_hex))
 }
 
 impl Secrets {

@@ -29,6 +29,11 @@ pub(crate) fn inner_items(valid: &str) -> Option<Vec<&str>> {
     Some(parts::parts(valid, '[')?.collect())
 }
 
+/// Whether a word could be spelled in `json` so that a search for it fails.
+pub(crate) fn may_escape_ascii(json: &str) -> bool {
+    memchr::memchr_iter(b'\\', json.as_bytes()).any(|at| json.get(at..).is_some_and(|rest| rest.starts_with("\\u00")))
+}
+
 /// A field that is small enough to be worth parsing, or null.
 pub(crate) fn value(fields: &Fields<'_>, key: &str) -> Value {
     fields.get(key).and_then(|field| serde_json::from_str(field.get()).ok()).unwrap_or_default()

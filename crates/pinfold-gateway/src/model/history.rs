@@ -82,11 +82,12 @@ impl<'a> History<'a> {
 
     /// Most of a conversation needn't be parsed: a call matters only where a result is told apart by it.
     fn may_matter(&self, message: &str) -> bool {
-        let marks = [r#""tool""#, "tool_result", "tool_addition", "tool_removal", wrap::MARK, OWN_SIGNATURE, "\\u00"];
+        let marks = [r#""tool""#, "tool_result", "tool_addition", "tool_removal", wrap::MARK, OWN_SIGNATURE];
         let is_of_a_function = || message.contains(r#""function""#) && !message.contains(r#""tool_calls""#);
         self.offered.screen.is_none()
             || self.offered.needs_outcomes
             || marks.iter().any(|mark| message.contains(mark))
+            || json::may_escape_ascii(message)
             || is_of_a_function()
     }
 

@@ -24,6 +24,11 @@ pub(super) struct Framer {
     searched: usize,
 }
 
+/// Every other line is empty, and needs no search.
+fn end_of_line(text: &[u8]) -> Option<usize> {
+    if matches!(text.first()?, b'\r' | b'\n') { Some(0) } else { memchr::memchr2(b'\r', b'\n', text) }
+}
+
 impl Event {
     pub(super) fn new(name: &str, data: &str) -> Self {
         let head = if name.is_empty() { String::new() } else { format!("event: {name}\n") };
@@ -33,17 +38,18 @@ impl Event {
 
     fn read(text: String) -> Self {
         let (mut event, mut at, mut data, mut is_plain) = (Self::default(), 0, SmallVec::<[_; 1]>::new(), true);
-        for end in memchr::memchr2_iter(b'\r', b'\n', text.as_bytes()) {
-            let line = text.get(at..end).unwrap_or_default();
-            let (field, value) = line.split_at(line.bytes().position(|byte| byte == b':').unwrap_or(line.len()));
-            let value = value.strip_prefix(':').unwrap_or(value);
-            let value = at + line.len() - value.strip_prefix(' ').unwrap_or(value).len()..at + line.len();
-            match field {
-                "data" => data.push(value),
-                "event" => event.name = value,
-                _ => is_plain &= matches!(field, "" | "id" | "retry"),
+        while let Some(length) = text.as_bytes().get(at..).and_then(end_of_line) {
+            let (line, end) = (text.as_bytes().get(at..at + length).unwrap_or_default(), at + length);
+            let value = |field: &[u8]| match line.strip_prefix(field)? {
+                [b':', b' ', value @ ..] | [b':', value @ ..] | value @ [] => Some(end - value.len()..end),
+                _ => None,
+            };
+            match (value(b"data"), value(b"event")) {
+                (Some(value), _) => data.push(value),
+                (_, Some(value)) => event.name = value,
+                _ => is_plain &= [&b""[..], b"id", b"retry"].into_iter().any(|field| value(field).is_some()),
             }
-            at += line.len() + 1;
+            at = end + 1;
         }
         let part = |range: &Range<usize>| text.get(range.clone()).unwrap_or_default();
         match data.as_slice() {
@@ -95,7 +101,7 @@ impl Framer {
     pub(super) fn next(&mut self, has_ended: bool) -> Option<Event> {
         loop {
             let rest = self.buffer.get(self.searched..)?;
-            let found = memchr::memchr2(b'\r', b'\n', rest);
+            let found = end_of_line(rest);
             let end = self.searched + found.unwrap_or(rest.len());
             let next = match (self.buffer.get(end), self.buffer.get(end + 1)) {
                 (Some(b'\r'), Some(b'\n')) => end + 2,
@@ -110,7 +116,8 @@ impl Framer {
             (self.line, self.searched) = (next, next);
             if is_whole {
                 let bytes = self.buffer.get(std::mem::replace(&mut self.start, next)..next)?;
-                let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+                let text =
+                    simdutf8::basic::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
                 let text = text.trim_start_matches('\u{feff}').to_owned();
                 return (!bytes.is_empty()).then(|| Event::read(if found.is_some() { text } else { text + "\n\n" }));
             }
@@ -121,6 +128,19 @@ impl Framer {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_field_is_known_by_its_whole_name() {
+        let read = |text: &str| Event::read(text.to_owned());
+        for (text, name, data) in [("event\ndata\n\n", "", ""), ("event:a\nretry: 1\nid\ndata:  b:c\n\n", "a", " b:c")]
+        {
+            let event = read(text);
+            assert_eq!((event.name(), event.data(), event.text.as_str()), (name, data, text));
+        }
+        for odd in ["database: a", "data a", " data: a", "events: a", "idle: a"] {
+            assert_eq!(read(&format!("{odd}\ndata: b\n\n")).text, "data: b\n\n");
+        }
+    }
 
     #[test]
     fn events_are_the_same_however_the_stream_is_cut() {

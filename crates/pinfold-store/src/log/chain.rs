@@ -16,6 +16,8 @@ pub(super) const VERSION: u32 = 1;
 const SEAL: &str = ",\"hash\":\"";
 /// The most that the chain adds to a draft, in bytes.
 const FRAME: usize = 192;
+/// Most drafts fit in this many bytes.
+const USUAL_DRAFT: usize = 640;
 
 /// A record that has yet to be given its place in the chain.
 pub struct Draft {
@@ -87,8 +89,10 @@ impl Draft {
 
     /// The same, with all the fields of a struct or a map.
     pub fn of(kind: &str, fields: &impl Serialize, time: Time) -> Result<Self, StoreError> {
-        let mut text = serde_json::to_string(&Stamped { time: show_time(time), kind, fields })
-            .map_err(|error| StoreError::new(format!("a record can't be written: {error}")))?;
+        let failed = |error: &dyn std::fmt::Display| StoreError::new(format!("a record can't be written: {error}"));
+        let mut json = Vec::with_capacity(USUAL_DRAFT);
+        serde_json::to_writer(&mut json, &Stamped { time: show_time(time), kind, fields }).map_err(|it| failed(&it))?;
+        let mut text = String::from_utf8(json).map_err(|it| failed(&it))?;
         // The chain adds its own fields inside the braces.
         text.pop();
         text.remove(0);

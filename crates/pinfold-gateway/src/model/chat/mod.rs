@@ -93,7 +93,7 @@ fn may_have_a_call(json: &str) -> bool {
         json.get(at..)
             .is_some_and(|rest: &str| rest.starts_with(r#"_calls":null"#) || rest.starts_with(r#"_call":null"#))
     };
-    json.contains("\\u00") || !ENDING.find_iter(json.as_bytes()).all(is_null)
+    json::may_escape_ascii(json) || !ENDING.find_iter(json.as_bytes()).all(is_null)
 }
 
 /// Judges a whole completion.

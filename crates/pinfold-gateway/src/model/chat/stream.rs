@@ -74,9 +74,9 @@ impl Choice {
         for text in listed.unwrap_or_default() {
             let outline = Object::inner(text).unwrap_or_default();
             let (index, id) = (outline.number("index"), outline.text("id").unwrap_or_default());
-            let is_named = outline.object("function").is_some_and(|it| it.get("name").is_some_and(says_something));
+            let is_named = || outline.object("function").is_some_and(|it| it.get("name").is_some_and(says_something));
             let is_other = |call: &Map<String, Value>| match id.is_empty() {
-                true => index.is_none() && is_named,
+                true => index.is_none() && is_named(),
                 false => call.get("id").is_some_and(|known| *known != *id && *known != ""),
             };
             let at = self.calls.iter().rposition(|(its, _)| *its == index);
@@ -107,7 +107,7 @@ impl Choice {
             call.insert("index".to_owned(), self.tally.passed.into());
             let text = text_of(call);
             let call = settle(self.tally.tool_call(&text, turn).await, text);
-            deltas.extend(call.map(|call| format!(r#""tool_calls":[{call}]"#)));
+            deltas.extend(call.map(|call| [r#""tool_calls":["#, &call, "]"].concat()));
         }
         if let Some(text) = self.function.take().map(text_of) {
             // A client would add a second one to the first.
