@@ -60,6 +60,10 @@ impl Gateway {
         eventually("the change is seen", || count() > before);
     }
 
+    pub fn state_file(&self, name: &str) -> String {
+        self.user.sh(&format!("find ~ $PINFOLD_STATE_DIR -name {name} | head -n 1")).ok().trim().to_owned()
+    }
+
     pub fn token(&self, whose: &str) -> String {
         self.user.sh(&format!("pinfold token create {whose}")).ok().trim().to_owned()
     }

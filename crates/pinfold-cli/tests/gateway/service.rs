@@ -55,6 +55,25 @@ fn shutting_down_lets_a_stream_end_and_refuses_what_waits() {
 }
 
 #[test]
+fn shutting_down_waits_for_a_slow_store_to_charge_a_reply_whose_client_has_gone() {
+    let mut gateway = Gateway::start(&format!("{OPEN}limits.max_tokens = 100_000"));
+    let (stream, (_open, gate)) = (Api::Chat.reply(true, &[]), channel());
+    let chunks = <[&str; 2]>::from(stream.split_at(stream.find("data: [DONE]").unwrap())).map(Into::into).into();
+    let mut seen = gateway.relay(Api::Chat, Reply { chunks, gate: Some(gate), ..Reply::new(&stream) });
+    seen.until("fé.");
+    let store = std::fs::File::open(gateway.state_file("state.lock")).unwrap();
+    store.lock().unwrap();
+    drop(seen);
+    kill_process(Pid::from_child(&gateway.process.0), Signal::TERM).unwrap();
+    // Longer than a runtime's last tasks are given.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    drop(store);
+    assert_eq!(gateway.process.0.wait().unwrap().code(), Some(0));
+    let status: Value = serde_json::from_str(&gateway.user.sh("pinfold status --json").ok()).unwrap();
+    assert!(status["budgets"][1]["used"].as_u64().unwrap() > 0, "{status}");
+}
+
+#[test]
 fn what_is_too_large_silent_or_gone_gets_an_answer_that_says_so() {
     let gateway =
         Gateway::start(&format!("{OPEN}[providers.gone]\nurl = 'http://127.0.0.1:{}'\n+timeout = '1s'", free_port()));

@@ -16,6 +16,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -107,7 +108,7 @@ pub fn serve(builder: Builder, options: Options, announce: impl FnOnce(SocketAdd
         gateway.is_closing.send_replace(true);
         gateway.sessions.give_up();
         tokio::select! {
-            () = connections.shutdown() => {}
+            () = connections.shutdown().then(|()| outlet::all_ended()) => {}
             () = tokio::time::sleep(DRAIN_TIME) => remark("some requests were still open, and have been cut off"),
             () = signals.next() => {}
         }

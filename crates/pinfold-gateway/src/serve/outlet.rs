@@ -3,12 +3,13 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use tokio::sync::watch;
 use tokio::task::{JoinHandle, yield_now};
 use tokio::time::sleep;
 
@@ -20,6 +21,9 @@ const USUAL_WRITE: usize = 4 << 10;
 const MAX_UNSENT: usize = 32 << 10;
 /// How long a connection that waits is left silent.
 pub(crate) const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+/// Each outlet has a receiver.
+static OPEN: LazyLock<watch::Sender<()>> = LazyLock::new(|| watch::Sender::new(()));
 
 tokio::task_local! {
     /// That of the body which this task writes.
@@ -37,6 +41,7 @@ struct State {
     is_corked: bool,
     reader: Option<Waker>,
     writer: Option<Waker>,
+    _open: Option<watch::Receiver<()>>,
 }
 
 /// Uncorks when it is dropped.
@@ -54,6 +59,11 @@ pub(super) async fn give_way() {
     }
 }
 
+/// Ends when no body's work is left. That may outlast its connection, to store what a reply has cost.
+pub(super) async fn all_ended() {
+    OPEN.closed().await;
+}
+
 impl Outlet {
     /// A body of what `work` sends, which is dropped if the client goes. The body says `filler` whenever it has been
     /// silent for a while, which must be harmless between any two sends.
@@ -63,7 +73,7 @@ impl Outlet {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let out = Self(Arc::default());
+        let out = Self(Arc::new(State { _open: Some(OPEN.subscribe()), ..State::default() }.into()));
         let (cork, work) = (out.cork(), Box::pin(work(out.clone())));
         let mut task = Task(tokio::spawn(OWN.scope(out.clone(), async {
             drop(cork);
