@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use pinfold_policy::{Work, slowly, take_turn};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, params};
@@ -71,8 +72,8 @@ impl Sqlite {
             // SQLite would make it readable to others.
             disk::open(&self.path).map_err(StoreError::at(&self.path))?;
         }
-        let connection = Connection::open(&self.path).map_err(&failed)?;
-        connection.busy_timeout(PATIENCE).map_err(&failed)?;
+        let mut connection = Connection::open(&self.path).map_err(&failed)?;
+        connection.busy_handler(Some(wait_for_a_stranger)).map_err(&failed)?;
         let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)).map_err(&failed);
         let version = usize::try_from(pragma("user_version")?).unwrap_or(usize::MAX);
         if pragma("application_id")? != APPLICATION && pragma("schema_version")? != 0 {
@@ -92,6 +93,13 @@ impl Sqlite {
         connection.execute_batch("PRAGMA synchronous = NORMAL").map_err(&failed)?;
         Ok(connection)
     }
+}
+
+/// For another program that has the file open, and knows nothing of its lock file. Says whether to try again.
+fn wait_for_a_stranger(tries: i32) -> bool {
+    const PAUSE: Duration = Duration::from_millis(10);
+    slowly(|| std::thread::sleep(PAUSE));
+    PAUSE.saturating_mul(tries.unsigned_abs()) < PATIENCE
 }
 
 fn failure(path: &Path) -> impl Fn(rusqlite::Error) -> StoreError {

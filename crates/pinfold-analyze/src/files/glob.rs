@@ -30,13 +30,17 @@ impl Findings<'_> {
         {
             self.add_if(Objection::Named, listing);
         }
+        slowly(|| self.expand_glob(&folder, pattern))
+    }
+
+    fn expand_glob(&mut self, folder: &Path, pattern: &str) -> Option<Vec<String>> {
         let mut found = vec![String::new()];
         for name in pattern.split_inclusive('/') {
             let (name, slash) = name.strip_suffix('/').map_or((name, ""), |name| (name, "/"));
             let mut next = Vec::new();
             for before in &found {
                 match name {
-                    "**" if slash == "/" => slowly(|| self.descend(&folder, before.clone(), &mut next))?,
+                    "**" if slash == "/" => self.descend(folder, before.clone(), &mut next)?,
                     _ if !name.contains(['*', '?', '[']) => next.push(format!("{before}{name}{slash}")),
                     _ => {
                         next.extend(self.list(folder.join(before), name)?.map(|name| format!("{before}{name}{slash}")))

@@ -174,3 +174,16 @@ fn an_argument_with_too_many_values_is_refused() {
     assert_eq!(load(2000).verdict, Verdict::Allow);
     assert_refused(&load(2001), "more than 2000 values");
 }
+
+#[test]
+fn only_a_call_that_lists_folders_is_marked_as_slow() {
+    thread_local! {
+        static IS_SLOW: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+    }
+    pinfold_policy::relieve_with(|_| IS_SLOW.set(true));
+    let world = World::new(NARROW);
+    for (command, is_slow) in [("cat src/a", false), ("cat */*.txt", true), ("cat **/a", true), ("grep -r a .", true)] {
+        world.shell(command);
+        assert_eq!(IS_SLOW.replace(false), is_slow, "{command}");
+    }
+}

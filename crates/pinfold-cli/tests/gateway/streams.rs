@@ -88,9 +88,9 @@ fn text_comes_at_once_and_a_call_only_when_it_is_whole() {
 fn text_that_comes_with_a_call_does_not_wait_for_its_verdict() {
     let gateway = Gateway::start(&format!("{OPEN}limits.max_calls = 10"));
     gateway.turn(Api::Chat, false, &[read("README.md")]);
-    let lock = gateway.user.sh("find ~ $PINFOLD_STATE_DIR -name state.lock | head -n 1").ok();
+    let lock = gateway.state_file("state.lock");
     for api in APIS {
-        let (stream, store) = (api.reply(true, &[read("README.md")]), std::fs::File::open(lock.trim()).unwrap());
+        let (stream, store) = (api.reply(true, &[read("README.md")]), std::fs::File::open(&lock).unwrap());
         store.lock().unwrap();
         let mut seen = gateway.relay(api, Reply::new(&stream));
         assert!(!seen.until("fé.").text().contains("read_file"));
@@ -103,12 +103,12 @@ fn text_that_comes_with_a_call_does_not_wait_for_its_verdict() {
 fn a_stream_is_kept_alive_while_its_verdict_waits_for_the_store() {
     let gateway = Gateway::start(&format!("{OPEN}limits.max_calls = 10"));
     gateway.turn(Api::Chat, false, &[read("README.md")]);
-    let lock = gateway.user.sh("find ~ $PINFOLD_STATE_DIR -name state.lock | head -n 1").ok();
-    let (stream, store) = (Api::Chat.reply(true, &[read("README.md")]), std::fs::File::open(lock.trim()).unwrap());
-    store.lock().unwrap();
+    let stream = Api::Chat.reply(true, &[read("README.md")]);
+    let store = rusqlite::Connection::open(gateway.state_file("state.db")).unwrap();
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
     let mut seen = gateway.relay(Api::Chat, Reply::new(&stream));
     assert!(!seen.until(": keep-alive\n\n").text().contains("read_file"));
-    store.unlock().unwrap();
+    drop(store);
     assert_eq!(seen.whole().text().replace(": keep-alive\n\n", ""), stream);
 }
 
