@@ -231,6 +231,21 @@ fn a_denial_that_comes_back_in_the_conversation_is_a_plain_message() {
 }
 
 #[test]
+fn reasoning_goes_only_with_the_last_item_that_it_led_to_even_if_those_are_references() {
+    let (gateway, refer) = (Gateway::start(SCHEMA), |id: &Value| json!({ "type": "item_reference", "id": id }));
+    let own = refer(&gateway.turn(Api::Responses, false, &[read("db/schema/users.sql")]).json()["output"][1]["id"]);
+    for (next, stays) in [
+        (json!({ "role": "user", "content": "go on", "id": "msg_2" }), false),
+        (refer(&"rs_2".into()), false),
+        (refer(&"fc_2".into()), true),
+        (json!({ "type": "message", "role": "assistant", "id": "msg_2", "content": [] }), true),
+    ] {
+        let heard = gateway.forwarded(Api::Responses, json!({ "input": [refer(&"rs_1".into()), own, next] }));
+        assert_eq!(heard.text().contains("rs_1"), stays, "{next}");
+    }
+}
+
+#[test]
 fn an_observed_policy_stops_nothing_and_logs_what_it_would() {
     let gateway = Gateway::start("mode = 'observe'");
     let asked = json!({ "tools": [{ "type": "web_search" }, Api::Responses.tool(&crate::script::tools()[2])] });
@@ -293,6 +308,17 @@ fn a_denial_that_was_kept_out_of_anthropics_json_goes_back_to_the_model_as_text(
         let heard = gateway.forwarded(Api::Anthropic, next).json()["messages"][0]["content"].take();
         assert_eq!(heard, json!([models, { "type": "text", "text": own["thinking"] }]));
     }
+}
+
+#[test]
+fn a_streamed_thinking_block_gets_its_signature_in_a_delta() {
+    let (gateway, asked) = (Gateway::start(SCHEMA), json!({ "output_format": { "type": "json_schema" } }));
+    gateway.provider.will(Reply::new(Api::Anthropic.reply(true, &[read("db/schema/x")])));
+    let seen = events(&gateway.request(&Api::Anthropic.route(), "", asked).is(200).text());
+    let part = |key| seen.iter().filter_map(|event| event["delta"][key].as_str()).collect::<String>();
+    let own = json!({ "type": "thinking", "thinking": part("thinking"), "signature": part("signature") });
+    let heard = gateway.forwarded(Api::Anthropic, json!({ "messages": [{ "role": "assistant", "content": [own] }] }));
+    assert_has!(heard.json()["messages"][0]["content"][0]["text"], "db/schema/x is denied");
 }
 
 #[test]

@@ -268,6 +268,10 @@ fn deferred_tools_are_loaded_at_once_where_their_search_is_removed() {
     assert_eq!(deferrals(), [(3, 3), (3, 3), (3, 2)]);
     gateway.change(&format!("{OPEN}allow_tools = ['read_file']"));
     assert_eq!(deferrals(), [(2, 0); 3]);
+    let (mut own, mut search) = (Api::Anthropic.tool(&tools()[0]), searches[0].1.clone());
+    (own["defer_loading"], search["cache_control"]) = (true.into(), json!({ "type": "ephemeral" }));
+    let heard = gateway.forwarded(Api::Anthropic, json!({ "tools": [own, search] })).json();
+    assert_eq!(heard["tools"][0]["cache_control"], search["cache_control"]);
 }
 
 #[test]

@@ -57,15 +57,23 @@ fn mend_stop_reason(part: &mut Object<'_>, turn: &Turn) {
     }
 }
 
-/// The block that has a denial, and the delta that brings its words. A client that wants JSON parses every text block,
-/// and `thinking` is the only other kind that holds words.
-fn denial(text: &str, turn: &Turn) -> (Value, Value) {
+/// The block that has a denial. A client that wants JSON parses every text block, and `thinking` is the only other kind
+/// that holds words.
+fn denial(text: &str, signature: &str, turn: &Turn) -> String {
     match turn.wants_json {
-        true => (
-            json!({ "type": "thinking", "thinking": text, "signature": OWN_SIGNATURE }),
+        true => json!({ "type": "thinking", "thinking": text, "signature": signature }).to_string(),
+        false => json!({ "type": "text", "text": text }).to_string(),
+    }
+}
+
+/// The deltas that fill an empty one.
+fn denial_deltas(text: &str, turn: &Turn) -> Vec<Value> {
+    match turn.wants_json {
+        true => vec![
             json!({ "type": "thinking_delta", "thinking": text }),
-        ),
-        false => (json!({ "type": "text", "text": text }), json!({ "type": "text_delta", "text": text })),
+            json!({ "type": "signature_delta", "signature": OWN_SIGNATURE }),
+        ],
+        false => vec![json!({ "type": "text_delta", "text": text })],
     }
 }
 
@@ -84,7 +92,7 @@ pub(super) async fn message(message: &mut Object<'_>, turn: &mut Turn) {
                         block.set("input", input);
                         block.changed().into()
                     }
-                    Ruling::Denied(text) => Fate::Becomes(denial(&text, turn).0.to_string()),
+                    Ruling::Denied(text) => Fate::Becomes(denial(&text, OWN_SIGNATURE, turn)),
                 }
             }
             Some(block) => {
@@ -199,19 +207,18 @@ async fn judge(lane: &Lane, turn: &mut Turn) -> Option<Vec<Event>> {
         (Some(streamed), None) => Ok(streamed),
         _ => Err("its input can be read in two ways"),
     };
-    let (block, delta) = match rule(&block, input, is_left_out, turn).await {
+    let (block, deltas) = match rule(&block, input, is_left_out, turn).await {
         Ruling::Passes => return None,
         Ruling::Rewritten(input) => {
             block.set("input", "{}");
-            (block.json(), json!({ "type": "input_json_delta", "partial_json": input }))
+            (block.json(), vec![json!({ "type": "input_json_delta", "partial_json": input })])
         }
-        Ruling::Denied(text) => (denial("", turn).0.to_string(), denial(&text, turn).1),
+        Ruling::Denied(text) => (denial("", "", turn), denial_deltas(&text, turn)),
     };
     let index = lane.index.unwrap_or_default();
     let event = |kind, rest: String| Event::new(kind, &format!(r#"{{"type":"{kind}","index":{index}{rest}}}"#));
-    Some(vec![
-        event("content_block_start", format!(r#","content_block":{block}"#)),
-        event("content_block_delta", format!(r#","delta":{delta}"#)),
-        event("content_block_stop", if is_left_out { r#","incomplete":true"# } else { "" }.to_owned()),
-    ])
+    let start = event("content_block_start", format!(r#","content_block":{block}"#));
+    let deltas = deltas.iter().map(|delta| event("content_block_delta", format!(r#","delta":{delta}"#)));
+    let stop = event("content_block_stop", if is_left_out { r#","incomplete":true"# } else { "" }.to_owned());
+    Some([start].into_iter().chain(deltas).chain([stop]).collect())
 }

@@ -79,7 +79,9 @@ impl Closed {
             };
             // The cached prefix then ends with the tool before it.
             let mark = tool.get("cache_control").filter(|_| matches!(fate, Fate::Goes));
-            let is_deferred = |item| Object::parse(item).is_some_and(|tool| tool.get("defer_loading") == Some("true"));
+            let is_deferred = |item| {
+                !lacks_a_search && Object::parse(item).is_some_and(|tool| tool.get("defer_loading") == Some("true"))
+            };
             let mut earlier = fates.iter_mut().zip(&items).rev().filter(|_| mark.is_some());
             if let Some((fate, item)) = earlier.find(|(fate, item)| !matches!(fate, Fate::Goes) && !is_deferred(item)) {
                 let text = if let Fate::Becomes(text) = &*fate { text } else { *item };

@@ -60,6 +60,23 @@ fn unwrap_text(arguments: &str) -> Option<String> {
     arguments.contains(wrap::MARK).then(|| wrap::unwrap(&json::string(arguments)?).map(|own| json::quote(&own)))?
 }
 
+/// An item that is only referred to is known by its id.
+fn has_id(item: &Object<'_>, start: &str) -> bool {
+    item.text("id").is_some_and(|id| id.starts_with(start))
+}
+
+fn is_reasoning(item: &Object<'_>) -> bool {
+    item.kind() == "reasoning" || has_id(item, "rs_")
+}
+
+/// Whether it is a call or a message of the model's.
+fn may_follow_reasoning(item: &Object<'_>) -> bool {
+    match item.text("role") {
+        Some(role) => role == "assistant" && has_id(item, "msg_"),
+        None => item.kind().ends_with("_call") || matches!(&*item.kind(), "" | "item_reference") && !is_reasoning(item),
+    }
+}
+
 impl<'a> History<'a> {
     /// `tools` is for the calls that only the provider's copy has.
     pub(super) fn new(offered: &'a Toolset, closed: &'a Closed, tools: HashMap<String, String>) -> Self {
@@ -178,15 +195,14 @@ impl<'a> History<'a> {
 
     fn responses(&mut self, texts: &[&str]) -> Option<String> {
         let items: Vec<_> = texts.iter().map(|item| Object::inner(item).unwrap_or_default()).collect();
-        let is_own = |item: &Object<'_>| item.text("id").is_some_and(|id| id.starts_with(OWN_ID));
+        let is_own = |item: &Object<'_>| has_id(item, OWN_ID);
         // The provider refuses reasoning that has lost every item that it led to.
         let is_orphan = |at: usize| {
             let mut later = items.iter().skip(at + 1).peekable();
             later.peek().is_some_and(|next| is_own(next))
-                && later.find(|item| !is_own(item)).is_none_or(|next| !next.kind().ends_with("_call"))
+                && later.find(|item| !is_own(item)).is_none_or(|next| !may_follow_reasoning(next))
         };
-        let orphans: Vec<bool> =
-            items.iter().enumerate().map(|(at, it)| it.kind() == "reasoning" && is_orphan(at)).collect();
+        let orphans: Vec<bool> = items.iter().enumerate().map(|(at, it)| is_reasoning(it) && is_orphan(at)).collect();
         let fates = items.into_iter().zip(orphans).map(|(mut item, is_orphan)| match is_own(&item) {
             _ if is_orphan => Fate::Goes,
             // The provider has never heard of it.
