@@ -174,7 +174,11 @@ fn tools_that_a_response_was_brought_are_known_in_those_that_follow_it() {
     let network = json!({ "domain_secrets": [{ "value": "its-key" }] });
     let shell = json!({ "type": "shell", "environment": { "type": "container_auto", "network_policy": network } });
     let keyed = json!({ "type": "function", "name": "deploy", "parameters": { "default": KEY } });
-    let input = json!([{ "type": "additional_tools", "tools": [Api::Responses.tool(&tool), server, shell, keyed] }]);
+    let inner = json!({ "type": "mcp", "server_label": "inner", "headers": { "X-Key": "its-key" } });
+    let nested = json!({ "type": "namespace", "name": "old", "tools": [inner] });
+    let group = json!({ "type": "namespace", "name": "crm", "tools": [inner, nested] });
+    let tools = json!([Api::Responses.tool(&tool), server, shell, keyed, group]);
+    let input = json!([{ "type": "additional_tools", "tools": tools }]);
     ask(&gateway, Api::Responses, json!({ "input": input }), Api::Responses.reply(false, &[]));
     let reply = Api::Responses.reply(false, &[call]).replace("resp_1", "resp_2");
     assert_has!(ask(&gateway, Api::Responses, json!({ "previous_response_id": "resp_1" }), reply.clone()), "db.delete");

@@ -82,9 +82,20 @@ fn start_anew(is_a_thread: bool, why: &str) -> Failure {
 /// A list or one definition, redacted, and with no more of a hosted tool than it is judged by, since the rest may hold
 /// keys of any form.
 fn without_keys(list: &str, entry: Entry<'_>) -> String {
-    let outline = |tool: &str| hosted::outline(&serde_json::from_str(tool).ok()?).map(|it| it.to_string());
-    let outlined = json::map_objects(list, |tool| outline(&tool.json()).into()).or_else(|| outline(list));
-    json::screen(outlined.as_deref().unwrap_or(list), &entry.screen(None)).0.into_owned()
+    json::screen(outlined(list, false).as_deref().unwrap_or(list), &entry.screen(None)).0.into_owned()
+}
+
+/// `None` if the list or the definition has no hosted tool.
+fn outlined(list: &str, is_in_a_namespace: bool) -> Option<String> {
+    let outline = |mut tool: Object<'_>| {
+        if tool.kind() != "namespace" {
+            return hosted::outline(&serde_json::from_str(&tool.json()).ok()?).map(|it| it.to_string());
+        }
+        // No API nests namespaces, so no call is judged by what an inner one lists.
+        tool.update("tools", |inner| if is_in_a_namespace { Some("[]".into()) } else { outlined(inner, true) });
+        tool.changed()
+    };
+    json::map_objects(list, |tool| outline(tool).into()).or_else(|| outline(Object::parse(list)?))
 }
 
 impl Kept {
